@@ -1,0 +1,91 @@
+// Package cli holds the commands: flags and wiring, one file each.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// The sections of the help page.
+const (
+	groupTry     = "try"
+	groupAlerts  = "alerts"
+	groupOperate = "operate"
+	groupAdmin   = "admin"
+)
+
+// commands lists every top-level command, one to a line, in alphabetical order.
+func commands() []*cobra.Command {
+	return []*cobra.Command{
+		// keep sorted
+	}
+}
+
+// Run runs one command line and returns its exit status: 0 for success, 1 for failure, 2 for wrong usage.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:           "tocsin",
+		Short:         "A broker for signed alerts that stays correct when one of its servers is taken over",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddGroup(
+		&cobra.Group{ID: groupTry, Title: "Try it:"},
+		&cobra.Group{ID: groupAlerts, Title: "Send and receive alerts:"},
+		&cobra.Group{ID: groupOperate, Title: "Operate a cluster:"},
+		&cobra.Group{ID: groupAdmin, Title: "Administer it:"},
+	)
+	root.AddCommand(commands()...)
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	started := false
+	prepare(root, &started)
+
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintf(stderr, "%s: %v\n", command.CommandPath(), err)
+	if started && !errors.As(err, new(usageError)) {
+		return 1
+	}
+	fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", command.CommandPath())
+	return 2
+}
+
+// prepare notes when a command starts its work: whatever cobra refuses before that is wrong usage.
+func prepare(command *cobra.Command, started *bool) {
+	if run := command.RunE; run != nil {
+		command.RunE = func(command *cobra.Command, args []string) error {
+			*started = true
+			return run(command, args)
+		}
+	} else if command.HasParent() {
+		// Cobra would otherwise answer a misspelt subcommand with help and success.
+		command.Args = cobra.NoArgs
+		command.RunE = func(*cobra.Command, []string) error { return usagef("a subcommand is required") }
+	}
+	for _, child := range command.Commands() {
+		prepare(child, started)
+	}
+}
+
+// A usageError makes the command exit with 2.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

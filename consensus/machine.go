@@ -1,0 +1,60 @@
+package consensus
+
+import (
+	"time"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/signing"
+)
+
+// An Entry is one record of the ledger, parsed. Treat it as read-only.
+type Entry struct {
+	Index  uint64
+	Record *api.Record
+	// Request is set if the record holds one. Its Wire.Items are kept only if it was accepted.
+	Request *signing.Request
+	// Roster is set on the first record of each epoch.
+	Roster *signing.Roster
+}
+
+// A Tag is a label by which [Replica.Next] finds records.
+type Tag [16]byte
+
+// A Standing says what would become of a request that was ordered now.
+type Standing int
+
+const (
+	// Next requests would leave a record. A leader that does not order one is complained of.
+	Next Standing = iota
+	// Later requests wait for earlier ones of their stream.
+	Later
+	// Never covers requests that have a record already, or can get none.
+	Never
+)
+
+// A Machine is the deterministic state that the ledger drives.
+//
+// The replica calls Decide, Apply, Snapshot, Restore and Retention from one goroutine
+// at a time, and Standing and Tags from any. The state usually runs a little ahead of
+// the certified ledger and may be taken back by Restore; while it is being rebuilt it
+// is behind. So a reader of the state must go by the lesser of the two.
+type Machine interface {
+	// Decide gives the verdict on a verified request, or nil if it leaves no record.
+	// It changes no state. index and at are those that its record would have.
+	Decide(request *signing.Request, index uint64, at time.Time) *api.Outcome
+	// Apply takes every record in order, whether it was decided here, replayed or
+	// fetched. The record's EndsBlock may not be set yet.
+	Apply(entry *Entry)
+	// Snapshot returns the state. Equal histories must give equal bytes.
+	Snapshot() ([]byte, error)
+	// Restore replaces the state with a snapshot, or with the empty state if it is nil.
+	Restore(snapshot []byte) error
+	// Retention returns the bounds in force. They are applied at checkpoints, whose
+	// records tell the machine the new floor.
+	Retention() *api.Retention
+
+	// Standing judges a verified request by the current state. It must be quick.
+	Standing(request *signing.Request) Standing
+	// Tags returns a few labels for a record. They must depend on the entry alone.
+	Tags(entry *Entry) []Tag
+}
