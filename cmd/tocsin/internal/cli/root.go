@@ -23,6 +23,8 @@ const (
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		// keep sorted
+		gossipCommand(),
+		nodeCommand(),
 		simCommand(),
 	}
 }
