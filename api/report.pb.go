@@ -23,10 +23,39 @@ const (
 
 // A Report is the refresher's heartbeat, which brokers pass on to anyone who asks.
 type Report struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Time          int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Slots         []*SlotReport          `protobuf:"bytes,3,rep,name=slots,proto3" json:"slots,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Slots []*SlotReport          `protobuf:"bytes,3,rep,name=slots,proto3" json:"slots,omitempty"`
+	// Nanoseconds between heartbeats. A report several times older than this is stale.
+	Interval int64 `protobuf:"varint,4,opt,name=interval,proto3" json:"interval,omitempty"`
+	// The slot that f+1 brokers take for the leader, or 0.
+	Leader       uint32 `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
+	SingleLeader bool   `protobuf:"varint,6,opt,name=single_leader,json=singleLeader,proto3" json:"single_leader,omitempty"`
+	// What the refresher is doing, in words. Empty when it only watches.
+	Activity string `protobuf:"bytes,7,opt,name=activity,proto3" json:"activity,omitempty"`
+	// When the next scheduled refresh falls due, or 0. Its slot is secret until it starts.
+	NextRefresh int64 `protobuf:"varint,8,opt,name=next_refresh,json=nextRefresh,proto3" json:"next_refresh,omitempty"`
+	Paused      bool  `protobuf:"varint,9,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Why a refresh that is due has not happened. Empty if none is overdue.
+	Overdue            string `protobuf:"bytes,10,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	LastCloudError     string `protobuf:"bytes,11,opt,name=last_cloud_error,json=lastCloudError,proto3" json:"last_cloud_error,omitempty"`
+	LastCloudErrorTime int64  `protobuf:"varint,12,opt,name=last_cloud_error_time,json=lastCloudErrorTime,proto3" json:"last_cloud_error_time,omitempty"`
+	// When the cluster last certified and delivered the canary, or 0.
+	LastCanary int64 `protobuf:"varint,13,opt,name=last_canary,json=lastCanary,proto3" json:"last_canary,omitempty"`
+	// Epochs in a row that made no progress.
+	FailedEpochs uint32 `protobuf:"varint,14,opt,name=failed_epochs,json=failedEpochs,proto3" json:"failed_epochs,omitempty"`
+	// What an operator should see to soon, such as a delegation that nears its end.
+	Warnings []string `protobuf:"bytes,15,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The most recent, oldest first. The refresher's folder holds all of it.
+	Evidence      []*Evidence `protobuf:"bytes,16,rep,name=evidence,proto3" json:"evidence,omitempty"`
+	ImagesGivenUp []string    `protobuf:"bytes,17,rep,name=images_given_up,json=imagesGivenUp,proto3" json:"images_given_up,omitempty"`
+	// Instances that are kept, cut off, for forensics.
+	Kept []string `protobuf:"bytes,18,rep,name=kept,proto3" json:"kept,omitempty"`
+	// Brokers replaced since the journal began.
+	Replacements uint64 `protobuf:"varint,19,opt,name=replacements,proto3" json:"replacements,omitempty"`
+	// The offset in "$refresh" of the last wish that the refresher has read.
+	WishesRead    uint64 `protobuf:"varint,20,opt,name=wishes_read,json=wishesRead,proto3" json:"wishes_read,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -82,10 +111,150 @@ func (x *Report) GetSlots() []*SlotReport {
 	return nil
 }
 
+func (x *Report) GetInterval() int64 {
+	if x != nil {
+		return x.Interval
+	}
+	return 0
+}
+
+func (x *Report) GetLeader() uint32 {
+	if x != nil {
+		return x.Leader
+	}
+	return 0
+}
+
+func (x *Report) GetSingleLeader() bool {
+	if x != nil {
+		return x.SingleLeader
+	}
+	return false
+}
+
+func (x *Report) GetActivity() string {
+	if x != nil {
+		return x.Activity
+	}
+	return ""
+}
+
+func (x *Report) GetNextRefresh() int64 {
+	if x != nil {
+		return x.NextRefresh
+	}
+	return 0
+}
+
+func (x *Report) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Report) GetOverdue() string {
+	if x != nil {
+		return x.Overdue
+	}
+	return ""
+}
+
+func (x *Report) GetLastCloudError() string {
+	if x != nil {
+		return x.LastCloudError
+	}
+	return ""
+}
+
+func (x *Report) GetLastCloudErrorTime() int64 {
+	if x != nil {
+		return x.LastCloudErrorTime
+	}
+	return 0
+}
+
+func (x *Report) GetLastCanary() int64 {
+	if x != nil {
+		return x.LastCanary
+	}
+	return 0
+}
+
+func (x *Report) GetFailedEpochs() uint32 {
+	if x != nil {
+		return x.FailedEpochs
+	}
+	return 0
+}
+
+func (x *Report) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+func (x *Report) GetEvidence() []*Evidence {
+	if x != nil {
+		return x.Evidence
+	}
+	return nil
+}
+
+func (x *Report) GetImagesGivenUp() []string {
+	if x != nil {
+		return x.ImagesGivenUp
+	}
+	return nil
+}
+
+func (x *Report) GetKept() []string {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+func (x *Report) GetReplacements() uint64 {
+	if x != nil {
+		return x.Replacements
+	}
+	return 0
+}
+
+func (x *Report) GetWishesRead() uint64 {
+	if x != nil {
+		return x.WishesRead
+	}
+	return 0
+}
+
 type SlotReport struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Slot          uint32                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
-	Instance      string                 `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Slot     uint32                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
+	Instance string                 `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	// When the instance was booted.
+	Created int64 `protobuf:"varint,3,opt,name=created,proto3" json:"created,omitempty"`
+	Healthy bool  `protobuf:"varint,4,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	// Why it is not healthy.
+	Problem string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
+	// How many records it lacks of the highest certificate.
+	Lag uint64 `protobuf:"varint,6,opt,name=lag,proto3" json:"lag,omitempty"`
+	// Why it is suspected. Empty if it is not.
+	Suspicion string `protobuf:"bytes,7,opt,name=suspicion,proto3" json:"suspicion,omitempty"`
+	Image     string `protobuf:"bytes,8,opt,name=image,proto3" json:"image,omitempty"`
+	Host      string `protobuf:"bytes,9,opt,name=host,proto3" json:"host,omitempty"`
+	Zone      string `protobuf:"bytes,10,opt,name=zone,proto3" json:"zone,omitempty"`
+	// Set for a local process.
+	Pid uint32 `protobuf:"varint,11,opt,name=pid,proto3" json:"pid,omitempty"`
+	Dir string `protobuf:"bytes,12,opt,name=dir,proto3" json:"dir,omitempty"`
+	// The instance that is being prepared to take the slot.
+	Replacement string `protobuf:"bytes,13,opt,name=replacement,proto3" json:"replacement,omitempty"`
+	// When the certificate that it serves to clients expires.
+	CertificateExpires int64 `protobuf:"varint,14,opt,name=certificate_expires,json=certificateExpires,proto3" json:"certificate_expires,omitempty"`
+	// It waits for its turn to be replaced, ahead of the schedule.
+	Queued        bool `protobuf:"varint,15,opt,name=queued,proto3" json:"queued,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,6 +303,185 @@ func (x *SlotReport) GetInstance() string {
 	return ""
 }
 
+func (x *SlotReport) GetCreated() int64 {
+	if x != nil {
+		return x.Created
+	}
+	return 0
+}
+
+func (x *SlotReport) GetHealthy() bool {
+	if x != nil {
+		return x.Healthy
+	}
+	return false
+}
+
+func (x *SlotReport) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *SlotReport) GetLag() uint64 {
+	if x != nil {
+		return x.Lag
+	}
+	return 0
+}
+
+func (x *SlotReport) GetSuspicion() string {
+	if x != nil {
+		return x.Suspicion
+	}
+	return ""
+}
+
+func (x *SlotReport) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *SlotReport) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *SlotReport) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *SlotReport) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *SlotReport) GetDir() string {
+	if x != nil {
+		return x.Dir
+	}
+	return ""
+}
+
+func (x *SlotReport) GetReplacement() string {
+	if x != nil {
+		return x.Replacement
+	}
+	return ""
+}
+
+func (x *SlotReport) GetCertificateExpires() int64 {
+	if x != nil {
+		return x.CertificateExpires
+	}
+	return 0
+}
+
+func (x *SlotReport) GetQueued() bool {
+	if x != nil {
+		return x.Queued
+	}
+	return false
+}
+
+// Evidence summarises a complaint or a proof.
+type Evidence struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// "proof", or the kind of a complaint: "fork", "bad_block", "guard", "silence" or "censorship".
+	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Instances. Either may be empty.
+	Accused string `protobuf:"bytes,4,opt,name=accused,proto3" json:"accused,omitempty"`
+	Accuser string `protobuf:"bytes,5,opt,name=accuser,proto3" json:"accuser,omitempty"`
+	// The accuser's words, which may be lies.
+	Detail        string `protobuf:"bytes,6,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Evidence) Reset() {
+	*x = Evidence{}
+	mi := &file_tocsin_v1_report_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Evidence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Evidence) ProtoMessage() {}
+
+func (x *Evidence) ProtoReflect() protoreflect.Message {
+	mi := &file_tocsin_v1_report_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Evidence.ProtoReflect.Descriptor instead.
+func (*Evidence) Descriptor() ([]byte, []int) {
+	return file_tocsin_v1_report_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Evidence) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Evidence) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Evidence) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Evidence) GetAccused() string {
+	if x != nil {
+		return x.Accused
+	}
+	return ""
+}
+
+func (x *Evidence) GetAccuser() string {
+	if x != nil {
+		return x.Accuser
+	}
+	return ""
+}
+
+func (x *Evidence) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
 type SignedReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A serialized Report.
@@ -146,7 +494,7 @@ type SignedReport struct {
 
 func (x *SignedReport) Reset() {
 	*x = SignedReport{}
-	mi := &file_tocsin_v1_report_proto_msgTypes[2]
+	mi := &file_tocsin_v1_report_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -158,7 +506,7 @@ func (x *SignedReport) String() string {
 func (*SignedReport) ProtoMessage() {}
 
 func (x *SignedReport) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_report_proto_msgTypes[2]
+	mi := &file_tocsin_v1_report_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -171,7 +519,7 @@ func (x *SignedReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignedReport.ProtoReflect.Descriptor instead.
 func (*SignedReport) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_report_proto_rawDescGZIP(), []int{2}
+	return file_tocsin_v1_report_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SignedReport) GetBody() []byte {
@@ -199,15 +547,56 @@ var File_tocsin_v1_report_proto protoreflect.FileDescriptor
 
 const file_tocsin_v1_report_proto_rawDesc = "" +
 	"\n" +
-	"\x16tocsin/v1/report.proto\x12\ttocsin.v1\x1a\x16tocsin/v1/roster.proto\"_\n" +
+	"\x16tocsin/v1/report.proto\x12\ttocsin.v1\x1a\x16tocsin/v1/roster.proto\"\x9a\x05\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12+\n" +
-	"\x05slots\x18\x03 \x03(\v2\x15.tocsin.v1.SlotReportR\x05slots\"<\n" +
+	"\x05slots\x18\x03 \x03(\v2\x15.tocsin.v1.SlotReportR\x05slots\x12\x1a\n" +
+	"\binterval\x18\x04 \x01(\x03R\binterval\x12\x16\n" +
+	"\x06leader\x18\x05 \x01(\rR\x06leader\x12#\n" +
+	"\rsingle_leader\x18\x06 \x01(\bR\fsingleLeader\x12\x1a\n" +
+	"\bactivity\x18\a \x01(\tR\bactivity\x12!\n" +
+	"\fnext_refresh\x18\b \x01(\x03R\vnextRefresh\x12\x16\n" +
+	"\x06paused\x18\t \x01(\bR\x06paused\x12\x18\n" +
+	"\aoverdue\x18\n" +
+	" \x01(\tR\aoverdue\x12(\n" +
+	"\x10last_cloud_error\x18\v \x01(\tR\x0elastCloudError\x121\n" +
+	"\x15last_cloud_error_time\x18\f \x01(\x03R\x12lastCloudErrorTime\x12\x1f\n" +
+	"\vlast_canary\x18\r \x01(\x03R\n" +
+	"lastCanary\x12#\n" +
+	"\rfailed_epochs\x18\x0e \x01(\rR\ffailedEpochs\x12\x1a\n" +
+	"\bwarnings\x18\x0f \x03(\tR\bwarnings\x12/\n" +
+	"\bevidence\x18\x10 \x03(\v2\x13.tocsin.v1.EvidenceR\bevidence\x12&\n" +
+	"\x0fimages_given_up\x18\x11 \x03(\tR\rimagesGivenUp\x12\x12\n" +
+	"\x04kept\x18\x12 \x03(\tR\x04kept\x12\"\n" +
+	"\freplacements\x18\x13 \x01(\x04R\freplacements\x12\x1f\n" +
+	"\vwishes_read\x18\x14 \x01(\x04R\n" +
+	"wishesRead\"\x87\x03\n" +
 	"\n" +
 	"SlotReport\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\x12\x1a\n" +
-	"\binstance\x18\x02 \x01(\tR\binstance\"}\n" +
+	"\binstance\x18\x02 \x01(\tR\binstance\x12\x18\n" +
+	"\acreated\x18\x03 \x01(\x03R\acreated\x12\x18\n" +
+	"\ahealthy\x18\x04 \x01(\bR\ahealthy\x12\x18\n" +
+	"\aproblem\x18\x05 \x01(\tR\aproblem\x12\x10\n" +
+	"\x03lag\x18\x06 \x01(\x04R\x03lag\x12\x1c\n" +
+	"\tsuspicion\x18\a \x01(\tR\tsuspicion\x12\x14\n" +
+	"\x05image\x18\b \x01(\tR\x05image\x12\x12\n" +
+	"\x04host\x18\t \x01(\tR\x04host\x12\x12\n" +
+	"\x04zone\x18\n" +
+	" \x01(\tR\x04zone\x12\x10\n" +
+	"\x03pid\x18\v \x01(\rR\x03pid\x12\x10\n" +
+	"\x03dir\x18\f \x01(\tR\x03dir\x12 \n" +
+	"\vreplacement\x18\r \x01(\tR\vreplacement\x12/\n" +
+	"\x13certificate_expires\x18\x0e \x01(\x03R\x12certificateExpires\x12\x16\n" +
+	"\x06queued\x18\x0f \x01(\bR\x06queued\"\x94\x01\n" +
+	"\bEvidence\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x18\n" +
+	"\aaccused\x18\x04 \x01(\tR\aaccused\x12\x18\n" +
+	"\aaccuser\x18\x05 \x01(\tR\aaccuser\x12\x16\n" +
+	"\x06detail\x18\x06 \x01(\tR\x06detail\"}\n" +
 	"\fSignedReport\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1c\n" +
 	"\tsignature\x18\x02 \x01(\fR\tsignature\x12;\n" +
@@ -227,21 +616,23 @@ func file_tocsin_v1_report_proto_rawDescGZIP() []byte {
 	return file_tocsin_v1_report_proto_rawDescData
 }
 
-var file_tocsin_v1_report_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_tocsin_v1_report_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_tocsin_v1_report_proto_goTypes = []any{
 	(*Report)(nil),           // 0: tocsin.v1.Report
 	(*SlotReport)(nil),       // 1: tocsin.v1.SlotReport
-	(*SignedReport)(nil),     // 2: tocsin.v1.SignedReport
-	(*SignedDelegation)(nil), // 3: tocsin.v1.SignedDelegation
+	(*Evidence)(nil),         // 2: tocsin.v1.Evidence
+	(*SignedReport)(nil),     // 3: tocsin.v1.SignedReport
+	(*SignedDelegation)(nil), // 4: tocsin.v1.SignedDelegation
 }
 var file_tocsin_v1_report_proto_depIdxs = []int32{
 	1, // 0: tocsin.v1.Report.slots:type_name -> tocsin.v1.SlotReport
-	3, // 1: tocsin.v1.SignedReport.delegation:type_name -> tocsin.v1.SignedDelegation
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	2, // 1: tocsin.v1.Report.evidence:type_name -> tocsin.v1.Evidence
+	4, // 2: tocsin.v1.SignedReport.delegation:type_name -> tocsin.v1.SignedDelegation
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_tocsin_v1_report_proto_init() }
@@ -256,7 +647,7 @@ func file_tocsin_v1_report_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tocsin_v1_report_proto_rawDesc), len(file_tocsin_v1_report_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,62 @@
+package refresh
+
+import "time"
+
+// An EventKind names something that the refresher did or concluded.
+type EventKind string
+
+// The steps of a replacement, in order. An epoch change that replaces nobody has
+// those from Wedging to Certified. Each is reported after it is done and before the next begins.
+const (
+	// Planned: the intent to boot Event.Instance is in the journal.
+	Planned EventKind = "planned"
+	// Booted: its server runs.
+	Booted EventKind = "booted"
+	// Enrolled: its TLS key is in the journal.
+	Enrolled EventKind = "enrolled"
+	// CaughtUp: it says that it holds the certified ledger.
+	CaughtUp EventKind = "caught_up"
+	// Wedging: the intent to end Event.Epoch is in the journal, and no broker has been told.
+	Wedging EventKind = "wedging"
+	// Wedged: a quorum has answered the order to end Event.Epoch.
+	Wedged EventKind = "wedged"
+	// Chosen: the roster of Event.Epoch is in the journal, and no broker has seen it.
+	Chosen EventKind = "chosen"
+	// Evicted: that roster no longer lists Event.Instance.
+	Evicted EventKind = "evicted"
+	// Installed: a quorum has taken the roster.
+	Installed EventKind = "installed"
+	// AddressMoved: the public address of Event.Slot leads to Event.Instance.
+	AddressMoved EventKind = "address_moved"
+	// Certified: Event.Epoch has its first certificate.
+	Certified EventKind = "certified"
+	// Deleted: no part of Event.Instance is left.
+	Deleted EventKind = "deleted"
+)
+
+// What else may happen.
+const (
+	// Suspected: there is new evidence against Event.Instance.
+	Suspected EventKind = "suspected"
+	// Quarantined: Event.Instance is cut off from the network.
+	Quarantined EventKind = "quarantined"
+	// EpochFailed: Event.Epoch makes no progress, and will be ended.
+	EpochFailed EventKind = "epoch_failed"
+	// BootFailed: Event.Instance never became healthy, and will be deleted.
+	BootFailed EventKind = "boot_failed"
+	// ImageGivenUp: the image named in Event.Reason will not be booted again.
+	ImageGivenUp EventKind = "image_given_up"
+	// Fenced: a refresher without a journal has heard from enough brokers to take over.
+	Fenced EventKind = "fenced"
+)
+
+// An Event is one step or conclusion. Fields that do not apply are zero.
+type Event struct {
+	Kind     EventKind
+	Time     time.Time
+	Epoch    uint64
+	Slot     int
+	Instance string
+	// Reason is for people.
+	Reason string
+}
