@@ -29,19 +29,20 @@ const (
 type Settings struct {
 	// Interval is the mean time between the starts of scheduled replacements, so a broker
 	// lives for about as many intervals as there are brokers. Zero turns the schedule off.
-	Interval time.Duration
+	Interval time.Duration `yaml:"interval"`
 	// Jitter, from 0 to 1, spreads each interval evenly over Interval × (1 ± Jitter).
-	Jitter float64
+	Jitter float64 `yaml:"jitter"`
 	// Order is OldestFirst if empty.
-	Order Order
+	Order Order `yaml:"order"`
 	// MaxAge is the longest time from the start of a broker's boot to its retirement.
 	// If zero, AgeLimit derives it from Interval.
-	MaxAge time.Duration
+	MaxAge time.Duration `yaml:"max_age"`
 	// ReplaceTime is the longest that one replacement is expected to take.
 	// If zero, it is a minute, or Interval or an even share of MaxAge if that is shorter.
-	ReplaceTime time.Duration
+	ReplaceTime time.Duration `yaml:"replace_time"`
 	// Images and Zones are used in rotation. An empty list leaves the choice to the cloud.
-	Images, Zones []string
+	Images []string `yaml:"images"`
+	Zones  []string `yaml:"zones"`
 }
 
 // Validate says why a cluster of that many brokers cannot keep to the settings, if it cannot.

@@ -1,0 +1,57 @@
+package report
+
+import "time"
+
+// A Run is the result of one live scenario. Its times count from the start of the run.
+type Run struct {
+	Scenario, Description string
+	Seed                  uint64
+	// Parameters are whatever else is needed to repeat the run.
+	Parameters []Parameter
+	Duration   time.Duration
+	// Faults is f, the number of compromised brokers that the cluster tolerates.
+	Faults                  int
+	Acknowledged, Delivered int
+	// Violations has one line for each that the checker found.
+	Violations []string
+	// ExpectViolations is true for a control.
+	ExpectViolations bool
+	// Passed is true if the scenario did as it expects. Failure may say why not.
+	Passed     bool
+	Failure    string
+	LongestGap time.Duration
+
+	Instances   []Instance
+	Compromises []Compromise
+	// Gaps are the times for which a subscriber waited unusually long.
+	Gaps   []Span
+	Events []Event
+}
+
+// A Span is a stretch of a run.
+type Span struct{ From, To time.Duration }
+
+// An Instance is one server's time as the member in a slot.
+type Instance struct {
+	// Slot counts from 1.
+	Slot int
+	Name string
+	// To is the run's Duration if it was never retired.
+	From, To time.Duration
+}
+
+// A Compromise is one intruder's stay on one instance. What never happened is nil.
+type Compromise struct {
+	Slot                       int
+	Instance, Behaviour        string
+	Began                      time.Duration
+	Detected, Evicted, Deleted *time.Duration
+}
+
+// An Event is anything else worth listing: a crash, a partition, a new epoch.
+type Event struct {
+	At time.Duration
+	// Slot is zero if it concerns the whole cluster.
+	Slot int
+	Text string
+}
