@@ -1,0 +1,8 @@
+// Package client publishes to and reads from a Tocsin cluster, and believes no single broker.
+//
+// A publish succeeds only with a receipt that a quorum certified, and a [Subscription]
+// hands over only what a quorum vouches for. The client finds the leader, retries,
+// and follows the brokers as they are replaced, all by itself.
+//
+// Errors are sorted by what the caller should do: see [ErrInvalid] and its neighbours.
+package client

@@ -1,0 +1,63 @@
+package client
+
+import (
+	"time"
+
+	"github.com/tocsin/tocsin/signing"
+	"github.com/tocsin/tocsin/signing/notification"
+)
+
+// DefaultChannel is the channel that an empty name stands for. Anyone may read it.
+const DefaultChannel = "pub"
+
+// The types that need no policy. The first two take a number from 0 to 1.
+const (
+	ThreatLevelChange      = notification.ThreatLevelChange
+	TrustLevelChange       = notification.TrustLevelChange
+	SecurityPropertyChange = notification.SecurityPropertyChange
+	ContextChange          = notification.ContextChange
+	ContractViolation      = notification.ContractViolation
+	ServiceChange          = notification.ServiceChange
+)
+
+// A Notification is what a publisher says. Service, Type and Value are required.
+type Notification struct {
+	// Channel is the unit of access control. Empty means [DefaultChannel].
+	Channel string
+	// Service is what the notification concerns, usually an endpoint's URL.
+	Service string
+	Type    string
+	Subtype string
+	Value   Value
+	// Attributes hold text, numbers and booleans for filters.
+	Attributes map[string]Value
+	// Occurred is when the event happened, as the publisher tells it.
+	Occurred time.Time
+	// ID makes publishing idempotent: the same publisher and ID again is a duplicate, or a conflict if the content differs.
+	ID     string
+	Sealed *Sealed
+}
+
+// Sealed is ciphertext that brokers carry but cannot read.
+type Sealed struct {
+	Ciphertext []byte `json:"ciphertext"`
+	// Recipients are the ids of the keys that open it.
+	Recipients []string `json:"recipients"`
+}
+
+// A Delivery is a notification that a quorum has vouched for.
+type Delivery struct {
+	Notification
+	// Offset counts from 1 in the channel. A replay repeats offsets.
+	Offset uint64
+	// Time is when the cluster accepted the notification.
+	Time time.Time
+	// Publisher is the name of the principal that signed it.
+	Publisher string
+	// Cursor resumes just after this delivery.
+	Cursor Cursor
+	// Replayed and Transformed are set when the policy did so.
+	Replayed, Transformed bool
+	// SignedBy is the key whose signature this client checked, under [Query.Proofs]. Otherwise it is nil.
+	SignedBy *signing.PublicKey
+}
