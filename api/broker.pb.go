@@ -619,7 +619,9 @@ type Attach struct {
 	Share []byte `protobuf:"bytes,9,opt,name=share,proto3" json:"share,omitempty"`
 	Nonce []byte `protobuf:"bytes,10,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// Send the outputs, not only vouches.
-	Source        bool `protobuf:"varint,11,opt,name=source,proto3" json:"source,omitempty"`
+	Source bool `protobuf:"varint,11,opt,name=source,proto3" json:"source,omitempty"`
+	// Of the record, with its roster. It is read only once retention has erased the record.
+	Receipt       *Receipt `protobuf:"bytes,12,opt,name=receipt,proto3" json:"receipt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -729,6 +731,13 @@ func (x *Attach) GetSource() bool {
 		return x.Source
 	}
 	return false
+}
+
+func (x *Attach) GetReceipt() *Receipt {
+	if x != nil {
+		return x.Receipt
+	}
+	return nil
 }
 
 type ReaderProof struct {
@@ -958,7 +967,7 @@ type Output struct {
 	Replayed     bool            `protobuf:"varint,8,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	Transformed  bool            `protobuf:"varint,9,opt,name=transformed,proto3" json:"transformed,omitempty"`
 	Proof        *PublisherProof `protobuf:"bytes,10,opt,name=proof,proto3" json:"proof,omitempty"`
-	// In place of a notification, as the last output.
+	// As the last output. It comes with no other field, not even a cursor.
 	End           *End `protobuf:"bytes,11,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1325,7 +1334,7 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\x06attach\x18\x01 \x01(\fH\x00R\x06attach\x12.\n" +
 	"\x05proof\x18\x02 \x01(\v2\x16.tocsin.v1.ReaderProofH\x00R\x05proof\x12\x16\n" +
 	"\x05nonce\x18\x03 \x01(\fH\x00R\x05nonceB\x06\n" +
-	"\x04step\"\xb9\x02\n" +
+	"\x04step\"\xe7\x02\n" +
 	"\x06Attach\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\fR\acluster\x12\x12\n" +
@@ -1338,7 +1347,8 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\x05share\x18\t \x01(\fR\x05share\x12\x14\n" +
 	"\x05nonce\x18\n" +
 	" \x01(\fR\x05nonce\x12\x16\n" +
-	"\x06source\x18\v \x01(\bR\x06sourceB\t\n" +
+	"\x06source\x18\v \x01(\bR\x06source\x12,\n" +
+	"\areceipt\x18\f \x01(\v2\x12.tocsin.v1.ReceiptR\areceiptB\t\n" +
 	"\a_record\"=\n" +
 	"\vReaderProof\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1c\n" +
@@ -1435,25 +1445,26 @@ var file_tocsin_v1_broker_proto_depIdxs = []int32{
 	16, // 7: tocsin.v1.SubmitReply.roster:type_name -> tocsin.v1.SignedRoster
 	8,  // 8: tocsin.v1.ReadRequest.proof:type_name -> tocsin.v1.ReaderProof
 	21, // 9: tocsin.v1.Attach.cursor:type_name -> tocsin.v1.Cursor
-	10, // 10: tocsin.v1.ReadReply.hello:type_name -> tocsin.v1.Hello
-	15, // 11: tocsin.v1.ReadReply.vouch:type_name -> tocsin.v1.Vouch
-	16, // 12: tocsin.v1.Hello.roster:type_name -> tocsin.v1.SignedRoster
-	17, // 13: tocsin.v1.Hello.agreement:type_name -> tocsin.v1.Attestation
-	13, // 14: tocsin.v1.Output.proof:type_name -> tocsin.v1.PublisherProof
-	14, // 15: tocsin.v1.Output.end:type_name -> tocsin.v1.End
-	0,  // 16: tocsin.v1.Broker.Status:input_type -> tocsin.v1.StatusRequest
-	22, // 17: tocsin.v1.Broker.Submit:input_type -> tocsin.v1.Request
-	22, // 18: tocsin.v1.Broker.Pipeline:input_type -> tocsin.v1.Request
-	6,  // 19: tocsin.v1.Broker.Read:input_type -> tocsin.v1.ReadRequest
-	1,  // 20: tocsin.v1.Broker.Status:output_type -> tocsin.v1.StatusReply
-	3,  // 21: tocsin.v1.Broker.Submit:output_type -> tocsin.v1.SubmitReply
-	3,  // 22: tocsin.v1.Broker.Pipeline:output_type -> tocsin.v1.SubmitReply
-	9,  // 23: tocsin.v1.Broker.Read:output_type -> tocsin.v1.ReadReply
-	20, // [20:24] is the sub-list for method output_type
-	16, // [16:20] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	20, // 10: tocsin.v1.Attach.receipt:type_name -> tocsin.v1.Receipt
+	10, // 11: tocsin.v1.ReadReply.hello:type_name -> tocsin.v1.Hello
+	15, // 12: tocsin.v1.ReadReply.vouch:type_name -> tocsin.v1.Vouch
+	16, // 13: tocsin.v1.Hello.roster:type_name -> tocsin.v1.SignedRoster
+	17, // 14: tocsin.v1.Hello.agreement:type_name -> tocsin.v1.Attestation
+	13, // 15: tocsin.v1.Output.proof:type_name -> tocsin.v1.PublisherProof
+	14, // 16: tocsin.v1.Output.end:type_name -> tocsin.v1.End
+	0,  // 17: tocsin.v1.Broker.Status:input_type -> tocsin.v1.StatusRequest
+	22, // 18: tocsin.v1.Broker.Submit:input_type -> tocsin.v1.Request
+	22, // 19: tocsin.v1.Broker.Pipeline:input_type -> tocsin.v1.Request
+	6,  // 20: tocsin.v1.Broker.Read:input_type -> tocsin.v1.ReadRequest
+	1,  // 21: tocsin.v1.Broker.Status:output_type -> tocsin.v1.StatusReply
+	3,  // 22: tocsin.v1.Broker.Submit:output_type -> tocsin.v1.SubmitReply
+	3,  // 23: tocsin.v1.Broker.Pipeline:output_type -> tocsin.v1.SubmitReply
+	9,  // 24: tocsin.v1.Broker.Read:output_type -> tocsin.v1.ReadReply
+	21, // [21:25] is the sub-list for method output_type
+	17, // [17:21] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_tocsin_v1_broker_proto_init() }

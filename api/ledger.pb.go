@@ -158,8 +158,10 @@ type Outcome struct {
 	Conflicts []uint32 `protobuf:"varint,6,rep,packed,name=conflicts,proto3" json:"conflicts,omitempty"`
 	// For each of duplicates, the offset that its id was first given.
 	DuplicateOffsets []uint64 `protobuf:"varint,7,rep,packed,name=duplicate_offsets,json=duplicateOffsets,proto3" json:"duplicate_offsets,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// For a Subscribe with a name, and for an Acknowledge.
+	Durable       *Durable `protobuf:"bytes,8,opt,name=durable,proto3" json:"durable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Outcome) Reset() {
@@ -237,6 +239,13 @@ func (x *Outcome) GetConflicts() []uint32 {
 func (x *Outcome) GetDuplicateOffsets() []uint64 {
 	if x != nil {
 		return x.DuplicateOffsets
+	}
+	return nil
+}
+
+func (x *Outcome) GetDurable() *Durable {
+	if x != nil {
+		return x.Durable
 	}
 	return nil
 }
@@ -578,7 +587,7 @@ var File_tocsin_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_tocsin_v1_ledger_proto_rawDesc = "" +
 	"\n" +
-	"\x16tocsin/v1/ledger.proto\x12\ttocsin.v1\x1a\x16tocsin/v1/roster.proto\"\xc2\x02\n" +
+	"\x16tocsin/v1/ledger.proto\x12\ttocsin.v1\x1a\x16tocsin/v1/roster.proto\x1a\x1ctocsin/v1/subscription.proto\"\xc2\x02\n" +
 	"\x06Record\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x1d\n" +
 	"\n" +
@@ -594,7 +603,7 @@ const file_tocsin_v1_ledger_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\n" +
 	" \x01(\v2\x15.tocsin.v1.CheckpointR\n" +
-	"checkpoint\"\xe7\x01\n" +
+	"checkpoint\"\x95\x02\n" +
 	"\aOutcome\x12\x18\n" +
 	"\arefusal\x18\x01 \x01(\tR\arefusal\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x1c\n" +
@@ -604,7 +613,8 @@ const file_tocsin_v1_ledger_proto_rawDesc = "" +
 	"duplicates\x18\x05 \x03(\rR\n" +
 	"duplicates\x12\x1c\n" +
 	"\tconflicts\x18\x06 \x03(\rR\tconflicts\x12+\n" +
-	"\x11duplicate_offsets\x18\a \x03(\x04R\x10duplicateOffsets\"b\n" +
+	"\x11duplicate_offsets\x18\a \x03(\x04R\x10duplicateOffsets\x12,\n" +
+	"\adurable\x18\b \x01(\v2\x12.tocsin.v1.DurableR\adurable\"b\n" +
 	"\n" +
 	"Checkpoint\x12\x1d\n" +
 	"\n" +
@@ -657,19 +667,21 @@ var file_tocsin_v1_ledger_proto_goTypes = []any{
 	(*SlotSignature)(nil), // 4: tocsin.v1.SlotSignature
 	(*Receipt)(nil),       // 5: tocsin.v1.Receipt
 	(*Attestation)(nil),   // 6: tocsin.v1.Attestation
-	(*SignedRoster)(nil),  // 7: tocsin.v1.SignedRoster
+	(*Durable)(nil),       // 7: tocsin.v1.Durable
+	(*SignedRoster)(nil),  // 8: tocsin.v1.SignedRoster
 }
 var file_tocsin_v1_ledger_proto_depIdxs = []int32{
 	1, // 0: tocsin.v1.Record.outcome:type_name -> tocsin.v1.Outcome
 	2, // 1: tocsin.v1.Record.checkpoint:type_name -> tocsin.v1.Checkpoint
-	4, // 2: tocsin.v1.Quorum.signatures:type_name -> tocsin.v1.SlotSignature
-	3, // 3: tocsin.v1.Receipt.certificate:type_name -> tocsin.v1.Quorum
-	7, // 4: tocsin.v1.Receipt.roster:type_name -> tocsin.v1.SignedRoster
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	7, // 2: tocsin.v1.Outcome.durable:type_name -> tocsin.v1.Durable
+	4, // 3: tocsin.v1.Quorum.signatures:type_name -> tocsin.v1.SlotSignature
+	3, // 4: tocsin.v1.Receipt.certificate:type_name -> tocsin.v1.Quorum
+	8, // 5: tocsin.v1.Receipt.roster:type_name -> tocsin.v1.SignedRoster
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_tocsin_v1_ledger_proto_init() }
@@ -678,6 +690,7 @@ func file_tocsin_v1_ledger_proto_init() {
 		return
 	}
 	file_tocsin_v1_roster_proto_init()
+	file_tocsin_v1_subscription_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

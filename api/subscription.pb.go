@@ -42,7 +42,7 @@ type Subscription struct {
 	To *Bound `protobuf:"bytes,11,opt,name=to,proto3" json:"to,omitempty"`
 	// Send each publisher's own signature.
 	Proofs bool `protobuf:"varint,12,opt,name=proofs,proto3" json:"proofs,omitempty"`
-	// At most one notification per service, type and subtype in each such span of nanoseconds.
+	// Send only the last match of each service, type and subtype in each such span of nanoseconds, when the span is over.
 	Interval int64 `protobuf:"varint,13,opt,name=interval,proto3" json:"interval,omitempty"`
 	// Send only the last match of each service, type and subtype before `to`.
 	Latest        bool `protobuf:"varint,14,opt,name=latest,proto3" json:"latest,omitempty"`
@@ -185,6 +185,7 @@ type Bound struct {
 	//	*Bound_Cursor
 	//	*Bound_Offset
 	//	*Bound_Time
+	//	*Bound_OwnRecord
 	At            isBound_At `protobuf_oneof:"at"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -254,6 +255,15 @@ func (x *Bound) GetTime() int64 {
 	return 0
 }
 
+func (x *Bound) GetOwnRecord() bool {
+	if x != nil {
+		if x, ok := x.At.(*Bound_OwnRecord); ok {
+			return x.OwnRecord
+		}
+	}
+	return false
+}
+
 type isBound_At interface {
 	isBound_At()
 }
@@ -270,11 +280,19 @@ type Bound_Time struct {
 	Time int64 `protobuf:"varint,3,opt,name=time,proto3,oneof"`
 }
 
+type Bound_OwnRecord struct {
+	// The record of the Subscribe itself: "now" for a signed subscription.
+	// Whatever starts earlier is a replay, and needs that right.
+	OwnRecord bool `protobuf:"varint,4,opt,name=own_record,json=ownRecord,proto3,oneof"`
+}
+
 func (*Bound_Cursor) isBound_At() {}
 
 func (*Bound_Offset) isBound_At() {}
 
 func (*Bound_Time) isBound_At() {}
+
+func (*Bound_OwnRecord) isBound_At() {}
 
 // A Cursor is a place between outputs. Cursors are ordered by (record, item, replay).
 type Cursor struct {
@@ -410,9 +428,11 @@ func (x *Subscribe) GetIdleSeconds() int64 {
 }
 
 type Acknowledge struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Cursor        *Cursor                `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Cursor *Cursor                `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// The record of the Subscribe by which this reader holds the name.
+	Record        uint64 `protobuf:"varint,3,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -461,6 +481,85 @@ func (x *Acknowledge) GetCursor() *Cursor {
 	return nil
 }
 
+func (x *Acknowledge) GetRecord() uint64 {
+	if x != nil {
+		return x.Record
+	}
+	return 0
+}
+
+// Durable is where a durable subscription stood just before a Subscribe or an Acknowledge.
+type Durable struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The record of the Subscribe that created it.
+	Origin     uint64 `protobuf:"varint,1,opt,name=origin,proto3" json:"origin,omitempty"`
+	OriginTime int64  `protobuf:"varint,2,opt,name=origin_time,json=originTime,proto3" json:"origin_time,omitempty"`
+	// The acknowledged cursor, or else the start that it was created with.
+	From *Bound `protobuf:"bytes,3,opt,name=from,proto3" json:"from,omitempty"`
+	// When it was last subscribed to or acknowledged.
+	Active        int64 `protobuf:"varint,4,opt,name=active,proto3" json:"active,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Durable) Reset() {
+	*x = Durable{}
+	mi := &file_tocsin_v1_subscription_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Durable) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Durable) ProtoMessage() {}
+
+func (x *Durable) ProtoReflect() protoreflect.Message {
+	mi := &file_tocsin_v1_subscription_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Durable.ProtoReflect.Descriptor instead.
+func (*Durable) Descriptor() ([]byte, []int) {
+	return file_tocsin_v1_subscription_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Durable) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+func (x *Durable) GetOriginTime() int64 {
+	if x != nil {
+		return x.OriginTime
+	}
+	return 0
+}
+
+func (x *Durable) GetFrom() *Bound {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *Durable) GetActive() int64 {
+	if x != nil {
+		return x.Active
+	}
+	return 0
+}
+
 type Unsubscribe struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -470,7 +569,7 @@ type Unsubscribe struct {
 
 func (x *Unsubscribe) Reset() {
 	*x = Unsubscribe{}
-	mi := &file_tocsin_v1_subscription_proto_msgTypes[5]
+	mi := &file_tocsin_v1_subscription_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +581,7 @@ func (x *Unsubscribe) String() string {
 func (*Unsubscribe) ProtoMessage() {}
 
 func (x *Unsubscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_subscription_proto_msgTypes[5]
+	mi := &file_tocsin_v1_subscription_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +594,7 @@ func (x *Unsubscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unsubscribe.ProtoReflect.Descriptor instead.
 func (*Unsubscribe) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_subscription_proto_rawDescGZIP(), []int{5}
+	return file_tocsin_v1_subscription_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Unsubscribe) GetName() string {
@@ -533,11 +632,13 @@ const file_tocsin_v1_subscription_proto_rawDesc = "" +
 	"\b_serviceB\a\n" +
 	"\x05_typeB\n" +
 	"\n" +
-	"\b_subtype\"j\n" +
+	"\b_subtype\"\x8b\x01\n" +
 	"\x05Bound\x12+\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x11.tocsin.v1.CursorH\x00R\x06cursor\x12\x18\n" +
 	"\x06offset\x18\x02 \x01(\x04H\x00R\x06offset\x12\x14\n" +
-	"\x04time\x18\x03 \x01(\x03H\x00R\x04timeB\x04\n" +
+	"\x04time\x18\x03 \x01(\x03H\x00R\x04time\x12\x1f\n" +
+	"\n" +
+	"own_record\x18\x04 \x01(\bH\x00R\townRecordB\x04\n" +
 	"\x02at\"l\n" +
 	"\x06Cursor\x12\x1e\n" +
 	"\n" +
@@ -549,10 +650,17 @@ const file_tocsin_v1_subscription_proto_rawDesc = "" +
 	"\tSubscribe\x12;\n" +
 	"\fsubscription\x18\x01 \x01(\v2\x17.tocsin.v1.SubscriptionR\fsubscription\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12!\n" +
-	"\fidle_seconds\x18\x03 \x01(\x03R\vidleSeconds\"L\n" +
+	"\fidle_seconds\x18\x03 \x01(\x03R\vidleSeconds\"d\n" +
 	"\vAcknowledge\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
-	"\x06cursor\x18\x02 \x01(\v2\x11.tocsin.v1.CursorR\x06cursor\"!\n" +
+	"\x06cursor\x18\x02 \x01(\v2\x11.tocsin.v1.CursorR\x06cursor\x12\x16\n" +
+	"\x06record\x18\x03 \x01(\x04R\x06record\"\x80\x01\n" +
+	"\aDurable\x12\x16\n" +
+	"\x06origin\x18\x01 \x01(\x04R\x06origin\x12\x1f\n" +
+	"\vorigin_time\x18\x02 \x01(\x03R\n" +
+	"originTime\x12$\n" +
+	"\x04from\x18\x03 \x01(\v2\x10.tocsin.v1.BoundR\x04from\x12\x16\n" +
+	"\x06active\x18\x04 \x01(\x03R\x06active\"!\n" +
 	"\vUnsubscribe\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04nameB%Z#github.com/tocsin/tocsin/apib\x06proto3"
 
@@ -568,28 +676,30 @@ func file_tocsin_v1_subscription_proto_rawDescGZIP() []byte {
 	return file_tocsin_v1_subscription_proto_rawDescData
 }
 
-var file_tocsin_v1_subscription_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_tocsin_v1_subscription_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_tocsin_v1_subscription_proto_goTypes = []any{
 	(*Subscription)(nil), // 0: tocsin.v1.Subscription
 	(*Bound)(nil),        // 1: tocsin.v1.Bound
 	(*Cursor)(nil),       // 2: tocsin.v1.Cursor
 	(*Subscribe)(nil),    // 3: tocsin.v1.Subscribe
 	(*Acknowledge)(nil),  // 4: tocsin.v1.Acknowledge
-	(*Unsubscribe)(nil),  // 5: tocsin.v1.Unsubscribe
-	(*Attribute)(nil),    // 6: tocsin.v1.Attribute
+	(*Durable)(nil),      // 5: tocsin.v1.Durable
+	(*Unsubscribe)(nil),  // 6: tocsin.v1.Unsubscribe
+	(*Attribute)(nil),    // 7: tocsin.v1.Attribute
 }
 var file_tocsin_v1_subscription_proto_depIdxs = []int32{
-	6, // 0: tocsin.v1.Subscription.equals:type_name -> tocsin.v1.Attribute
+	7, // 0: tocsin.v1.Subscription.equals:type_name -> tocsin.v1.Attribute
 	1, // 1: tocsin.v1.Subscription.from:type_name -> tocsin.v1.Bound
 	1, // 2: tocsin.v1.Subscription.to:type_name -> tocsin.v1.Bound
 	2, // 3: tocsin.v1.Bound.cursor:type_name -> tocsin.v1.Cursor
 	0, // 4: tocsin.v1.Subscribe.subscription:type_name -> tocsin.v1.Subscription
 	2, // 5: tocsin.v1.Acknowledge.cursor:type_name -> tocsin.v1.Cursor
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	1, // 6: tocsin.v1.Durable.from:type_name -> tocsin.v1.Bound
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_tocsin_v1_subscription_proto_init() }
@@ -603,6 +713,7 @@ func file_tocsin_v1_subscription_proto_init() {
 		(*Bound_Cursor)(nil),
 		(*Bound_Offset)(nil),
 		(*Bound_Time)(nil),
+		(*Bound_OwnRecord)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -610,7 +721,7 @@ func file_tocsin_v1_subscription_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tocsin_v1_subscription_proto_rawDesc), len(file_tocsin_v1_subscription_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
