@@ -1,0 +1,75 @@
+package expr
+
+import (
+	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/overloads"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/common/types/traits"
+)
+
+// bytesPerUnit is how much text one unit of cost pays for reading.
+const bytesPerUnit = 32
+
+// pricing charges each call by the size of its arguments. CEL's own prices go by overloads
+// that are unknown for a notification's untyped fields, and would charge 1 for any of them.
+type pricing struct{}
+
+var oneUnit uint64 = 1
+
+func (pricing) CallCost(function, _ string, args []ref.Val, _ ref.Val) *uint64 {
+	var extra uint64
+	switch function {
+	case operators.Equals, operators.NotEquals:
+		extra = weight(args[1], weight(args[0], MaxCost))
+	case operators.In:
+		switch args[1].(type) {
+		case *set, traits.Mapper:
+			extra = textWeight(args[0])
+		default:
+			extra = weight(args[1], MaxCost)
+		}
+	case overloads.Matches:
+		extra = textWeight(args[0]) * (2 + textWeight(args[1]))
+	case orderedName:
+		if mapper, ok := args[0].(traits.Mapper); ok {
+			extra = uint64(mapper.Size().(types.Int))
+		}
+	default:
+		for _, arg := range args {
+			extra += textWeight(arg)
+		}
+	}
+	if extra == 0 {
+		return &oneUnit
+	}
+	return new(1 + extra)
+}
+
+func textWeight(value ref.Val) uint64 {
+	switch value := value.(type) {
+	case types.String:
+		return uint64(len(value) / bytesPerUnit)
+	case types.Bytes:
+		return uint64(len(value) / bytesPerUnit)
+	}
+	return 0
+}
+
+// weight is the size of a value with all that it holds, or most if that is less.
+func weight(value ref.Val, most uint64) uint64 {
+	iterable, ok := value.(traits.Iterable)
+	if !ok {
+		return min(textWeight(value), most)
+	}
+	mapper, isMap := value.(traits.Mapper)
+	var total uint64
+	for next := iterable.Iterator(); total < most && next.HasNext() == types.True; {
+		element := next.Next()
+		if isMap {
+			element = mapper.Get(element)
+		}
+		total += 1 + weight(element, most-total-1)
+	}
+	return total
+}

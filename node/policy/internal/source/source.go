@@ -1,0 +1,377 @@
+// Package source reads YAML strictly, and says where each mistake is.
+package source
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Limits of a file.
+const (
+	MaxBytes    = 256 << 10
+	maxNodes    = 200_000
+	maxDepth    = 32
+	maxProblems = 20
+)
+
+// A Problem is one mistake. Lines and columns count from 1.
+type Problem struct {
+	Line, Column int
+	Message      string
+}
+
+// Problems are the mistakes of one file, in order.
+type Problems []Problem
+
+func (p Problems) Error() string {
+	lines := make([]string, len(p))
+	for i, problem := range p {
+		lines[i] = fmt.Sprintf("line %d, column %d: %s", problem.Line, problem.Column, problem.Message)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// A File gathers the problems found in its nodes.
+type File struct {
+	lines    []string
+	problems Problems
+}
+
+// A Node is a place in a file. Its methods note a problem and return a zero value if
+// it has the wrong shape. The zero Node is a key that was left out.
+type Node struct {
+	file *File
+	yaml *yaml.Node
+}
+
+var syntaxError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+
+// Parse returns the file's one document.
+func Parse(text string) (*File, Node, error) {
+	if len(text) > MaxBytes {
+		return nil, Node{}, Problems{{1, 1, fmt.Sprintf("the file is larger than the limit of %d bytes", MaxBytes)}}
+	}
+	if !utf8.ValidString(text) {
+		return nil, Node{}, Problems{{1, 1, "the file is not UTF-8: save it as UTF-8"}}
+	}
+	file := &File{lines: strings.Split(text, "\n")}
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	var root *yaml.Node
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, Node{}, file.syntax(err)
+		}
+		if len(document.Content) == 0 || document.Content[0].Tag == "!!null" {
+			continue
+		}
+		if root != nil {
+			return nil, Node{}, Problems{{document.Line, 1, "a second YAML document starts here, and only one is read"}}
+		}
+		root = document.Content[0]
+	}
+	if root == nil {
+		return nil, Node{}, Problems{{1, 1, "the file is empty"}}
+	}
+	budget := maxNodes
+	file.vet(root, 0, &budget)
+	return file, Node{file, root}, file.Err()
+}
+
+// syntax points at the start of the line, because the YAML library gives no column.
+func (f *File) syntax(err error) Problems {
+	problem := Problem{1, 1, err.Error()}
+	if parts := syntaxError.FindStringSubmatch(err.Error()); parts != nil {
+		line, _ := strconv.Atoi(parts[1])
+		problem.Line = min(max(line, 1), len(f.lines))
+		text := f.lines[problem.Line-1]
+		problem.Column += len(text) - len(strings.TrimLeft(text, " "))
+		problem.Message = "not valid YAML, here or just below: " + parts[2] + " (indent with spaces, and put conditions in double quotes)"
+	}
+	return Problems{problem}
+}
+
+// vet bounds what aliases expand to, and refuses tags: YAML reads `!private(x)` as one.
+func (f *File) vet(node *yaml.Node, depth int, budget *int) {
+	if *budget < 0 {
+		return
+	}
+	if *budget -= 1 + len(node.Value)/8; *budget < 0 || depth > maxDepth {
+		*budget = -1
+		Node{f, node}.Errorf("with its aliases written out, the file is too large or nests deeper than %d", maxDepth)
+		return
+	}
+	if node.Style&yaml.TaggedStyle != 0 || node.Kind == yaml.ScalarNode && strings.HasPrefix(f.from(node), "!") {
+		Node{f, node}.Errorf("YAML takes a leading ! for a tag: put the condition in double quotes")
+	}
+	if node.Alias != nil {
+		f.vet(node.Alias, depth+1, budget)
+	}
+	for _, child := range node.Content {
+		f.vet(child, depth+1, budget)
+	}
+}
+
+// from returns the rest of the line on which a plain scalar starts.
+func (f *File) from(node *yaml.Node) string {
+	if node.Line < 1 || node.Line > len(f.lines) || !strings.Contains(f.lines[node.Line-1], "!") {
+		return ""
+	}
+	line := f.lines[node.Line-1]
+	for range node.Column - 1 {
+		_, size := utf8.DecodeRuneInString(line)
+		line = line[size:]
+	}
+	return line
+}
+
+// Err returns the [Problems] so far, or nil.
+func (f *File) Err() error {
+	if len(f.problems) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(f.problems, func(a, b Problem) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
+	return slices.Compact(f.problems)
+}
+
+// Present reports whether the key was given.
+func (n Node) Present() bool { return n.yaml != nil }
+
+// IsList reports whether the node is a sequence.
+func (n Node) IsList() bool { return n.Present() && n.value().Kind == yaml.SequenceNode }
+
+// IsMap reports whether the node is a mapping.
+func (n Node) IsMap() bool { return n.Present() && n.value().Kind == yaml.MappingNode }
+
+// Line returns the line on which the node starts.
+func (n Node) Line() int { return n.yaml.Line }
+
+func (n Node) value() *yaml.Node { return cmp.Or(n.yaml.Alias, n.yaml) }
+
+// Errorf notes a problem at the node.
+func (n Node) Errorf(format string, args ...any) {
+	n.note(n.yaml.Line, n.yaml.Column, fmt.Sprintf(format, args...))
+}
+
+func (n Node) note(line, column int, message string) {
+	if len(n.file.problems) < maxProblems {
+		n.file.problems = append(n.file.problems, Problem{line, column, message})
+	}
+}
+
+// ErrorAt notes a problem so many characters into a scalar. It walks the scalar and
+// the file side by side, stepping over the quotes, escapes and indentation that YAML removed.
+func (n Node) ErrorAt(offset int, message string) {
+	node := n.value()
+	wanted := []rune(node.Value)
+	offset = min(offset, len(strings.TrimRight(string(wanted), " \n"))-1, len(wanted)-1)
+	line, column, done := node.Line, node.Column, 0
+	if node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 {
+		line, column = line+1, 1
+	} else if node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
+		column++
+	}
+	for ; offset >= 0 && line <= len(n.file.lines); line, column = line+1, 1 {
+		for text := []rune(n.file.lines[line-1]); column <= len(text); column++ {
+			for done < offset && (wanted[done] == ' ' || wanted[done] == '\n') {
+				done++
+			}
+			if text[column-1] != wanted[done] {
+				continue
+			}
+			if done == offset {
+				n.note(line, column, message)
+				return
+			}
+			done++
+		}
+	}
+	n.Errorf("%s", message)
+}
+
+// An Entry is one pair of a mapping.
+type Entry struct {
+	Name       string
+	Key, Value Node
+}
+
+// Entries returns the pairs of a mapping, in order.
+func (n Node) Entries() []Entry {
+	if !n.Present() || n.value().Tag == "!!null" {
+		return nil
+	}
+	if !n.IsMap() {
+		n.Errorf("expected names with values, written name: value")
+		return nil
+	}
+	var entries []Entry
+	seen := map[string]int{}
+	for pair := range slices.Chunk(n.value().Content, 2) {
+		entry := Entry{Key: Node{n.file, pair[0]}, Value: Node{n.file, pair[1]}}
+		entry.Name = entry.Key.Text()
+		if line, twice := seen[entry.Name]; twice {
+			entry.Key.Errorf("%q is given twice: see line %d", entry.Name, line)
+			continue
+		}
+		seen[entry.Name] = pair[0].Line
+		entries = append(entries, entry)
+	}
+	return entries
+}
+
+// Fields returns the values of a mapping that may have only the given keys. A key that ends in ! is required.
+func (n Node) Fields(what string, keys ...string) map[string]Node {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = strings.TrimSuffix(key, "!")
+	}
+	fields := map[string]Node{}
+	sound := n.IsMap() || n.Present() && n.value().Tag == "!!null"
+	for _, entry := range n.Entries() {
+		if slices.Contains(names, entry.Name) {
+			fields[entry.Name] = entry.Value
+		} else {
+			sound = false
+			entry.Key.Errorf("%s has no key %q: its keys are %s", what, entry.Name, strings.Join(names, ", "))
+		}
+	}
+	for i, name := range names {
+		if sound && name != keys[i] && !fields[name].Present() {
+			n.Errorf("%s needs %s", what, name)
+		}
+	}
+	return fields
+}
+
+// List returns the elements of a sequence. Anything else counts as a list of one.
+func (n Node) List() []Node {
+	if !n.Present() {
+		return nil
+	}
+	if !n.IsList() {
+		return []Node{n}
+	}
+	elements := make([]Node, len(n.value().Content))
+	for i, element := range n.value().Content {
+		elements[i] = Node{n.file, element}
+	}
+	return elements
+}
+
+// Text returns a scalar as it was written.
+func (n Node) Text() string {
+	if !n.Present() {
+		return ""
+	}
+	if node := n.value(); node.Kind != yaml.ScalarNode {
+		n.Errorf("expected a single value")
+	} else if node.Tag == "!!null" || node.Value == "" {
+		n.Errorf("a value is missing")
+	} else {
+		return node.Value
+	}
+	return ""
+}
+
+// Texts returns one scalar or a list of them.
+func (n Node) Texts() []string {
+	var texts []string
+	for _, element := range n.List() {
+		texts = append(texts, element.Text())
+	}
+	return texts
+}
+
+// Bool returns false for a key that was left out.
+func (n Node) Bool() bool {
+	text := strings.ToLower(n.Text())
+	if text != "" && text != "true" && text != "false" {
+		n.Errorf("expected true or false, not %q", n.Text())
+	}
+	return text == "true"
+}
+
+// Int returns a whole number within bounds, or 0 for a key that was left out.
+func (n Node) Int(least, most int) int {
+	text := n.Text()
+	number, err := strconv.Atoi(text)
+	if text != "" && (err != nil || number < least || number > most) {
+		n.Errorf("expected a whole number from %d to %d, not %q", least, most, text)
+		return 0
+	}
+	return number
+}
+
+// Duration reads a span such as 90s, 2h30m or 7d.
+func (n Node) Duration() time.Duration {
+	text := n.Text()
+	span, err := time.ParseDuration(text)
+	if days, found := strings.CutSuffix(text, "d"); found {
+		var count uint64
+		count, err = strconv.ParseUint(days, 10, 16)
+		span = time.Duration(count) * 24 * time.Hour
+	}
+	if text != "" && (err != nil || span <= 0) {
+		n.Errorf("expected a span of time such as 90s, 2h30m or 7d, not %q", text)
+		return 0
+	}
+	return span
+}
+
+var plainNumber = regexp.MustCompile(`^-?(0|[1-9]\d{0,14})(\.\d+)?$`)
+
+// Scalar returns a bool, a float64 or a string. What only YAML takes for a number, such as 007 or 1e3, stays text.
+func (n Node) Scalar() any {
+	node := n.value()
+	if node.Tag == "!!str" && node.Kind == yaml.ScalarNode {
+		return node.Value
+	}
+	text := n.Text()
+	if node.Tag == "!!bool" {
+		return n.Bool()
+	}
+	if number, err := strconv.ParseFloat(text, 64); err == nil && !math.IsInf(number, 0) && plainNumber.MatchString(text) {
+		return number
+	}
+	return text
+}
+
+// String spells the node on one line, without its comments, quotes or layout.
+func (n Node) String() string {
+	if !n.Present() {
+		return ""
+	}
+	var parts []string
+	switch {
+	case n.IsList():
+		for _, element := range n.List() {
+			parts = append(parts, element.String())
+		}
+		return "[" + strings.Join(parts, ", ") + "]"
+	case n.IsMap():
+		for pair := range slices.Chunk(n.value().Content, 2) {
+			parts = append(parts, Node{n.file, pair[0]}.String()+": "+Node{n.file, pair[1]}.String())
+		}
+		slices.Sort(parts)
+		return "{" + strings.Join(parts, ", ") + "}"
+	}
+	if text := n.value().Value; !plainWord.MatchString(text) {
+		return strconv.Quote(strings.TrimSpace(text))
+	}
+	return n.value().Value
+}
+
+var plainWord = regexp.MustCompile(`^[\w.-]+$`)
