@@ -1,0 +1,73 @@
+package openstack
+
+import (
+	_ "embed"
+	"fmt"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api/peerapi"
+)
+
+// maxUserData is what fits in Nova's 65,535 bytes of base64.
+const maxUserData = 49_149
+
+var (
+	//go:embed guest/tocsin-node.service
+	nodeUnit string
+	//go:embed guest/tocsin-install
+	installScript string
+)
+
+type cloudConfig struct {
+	// Users is empty so that cloud-init makes no account: nobody logs in to a broker.
+	Users        []string    `yaml:"users"`
+	SSHPasswords bool        `yaml:"ssh_pwauth"`
+	Files        []guestFile `yaml:"write_files"`
+	Commands     [][]string  `yaml:"runcmd"`
+}
+
+type guestFile struct {
+	Path        string `yaml:"path"`
+	Permissions string `yaml:"permissions"`
+	Content     string `yaml:"content"`
+}
+
+// userData returns the cloud-init document that starts the broker on a server with that port.
+func (c *Cloud) userData(broker *peerapi.BrokerConfig, port *ports.Port) ([]byte, error) {
+	broker = proto.CloneOf(broker)
+	// Neutron translates the floating IP to the port's own address.
+	broker.PublicListen, broker.PeerListen = hostPort(port, c.config.PublicPort), hostPort(port, c.config.PeerPort)
+	if c.config.MetricsPort != 0 {
+		broker.MetricsListen = hostPort(port, c.config.MetricsPort)
+	}
+	brokerJSON, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(broker)
+	if err != nil {
+		return nil, err
+	}
+	document := cloudConfig{
+		Files: []guestFile{
+			{"/etc/tocsin/broker.json", "0600", string(brokerJSON)},
+			{"/etc/systemd/system/tocsin-node.service", "0644", nodeUnit},
+		},
+		Commands: [][]string{{"systemctl", "daemon-reload"}, {"systemctl", "enable", "--now", "--no-block", "tocsin-node.service"}},
+	}
+	if c.config.BinaryURL != "" {
+		const installer = "/usr/local/sbin/tocsin-install"
+		document.Files = append(document.Files, guestFile{installer, "0755", installScript})
+		document.Commands = append([][]string{{installer, c.config.BinaryURL, c.config.BinarySHA256, "/usr/local/bin/tocsin"}}, document.Commands...)
+	}
+	body, err := yaml.Marshal(document)
+	if err != nil {
+		return nil, err
+	}
+	// The first line also keeps gophercloud from taking the text for base64.
+	text := append([]byte("#cloud-config\n"), body...)
+	if len(text) > maxUserData {
+		return nil, fmt.Errorf("the user data has %d bytes, and Nova takes %d", len(text), maxUserData)
+	}
+	return text, nil
+}

@@ -1,0 +1,92 @@
+package openstack
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/refresh/openstack/internal/fakestack"
+)
+
+func TestUserDataHoldsTheBrokersConfigAndNoCredential(t *testing.T) {
+	const location = "https://example.org/a b;$(reboot)'\"?x=1#y"
+	digest := strings.Repeat("0", 64)
+	f := newFixture(t, func(c *Config) { c.BinaryURL, c.BinarySHA256, c.MetricsPort = location, digest, 7403 })
+	spec := specFor("new", "")
+	spec.Broker.ClusterFile = "{\n  \"ca\": \"'#\\n\"\n}\n"
+	server, err := f.Boot(t.Context(), spec)
+	must(t, err)
+
+	var text []byte
+	f.changeServer("new", func(sent *fakestack.Server) {
+		text, err = base64.StdEncoding.DecodeString(sent.UserData)
+		if err != nil || !sent.ConfigDrive {
+			t.Fatalf("config drive %v, user data: %v", sent.ConfigDrive, err)
+		}
+	})
+	if strings.Contains(string(text), "secret") || strings.Contains(string(text), f.stack.URL) {
+		t.Fatalf("the cloud's credentials are in the user data:\n%s", text)
+	}
+	var document cloudConfig
+	must(t, yaml.Unmarshal(text, &document))
+	if first := document.Commands[0]; !slices.Equal(first[1:3], []string{location, digest}) {
+		t.Fatalf("the first command is %q", first)
+	}
+	got, want := new(peerapi.BrokerConfig), proto.CloneOf(spec.Broker)
+	must(t, protojson.Unmarshal([]byte(document.Files[0].Content), got))
+	host := strings.TrimSuffix(server.PeerAddress, ":7401")
+	want.PublicListen, want.PeerListen, want.MetricsListen = host+":7400", host+":7401", host+":7403"
+	if !proto.Equal(got, want) || document.Files[0].Permissions != "0600" {
+		t.Fatalf("the broker is given %v with mode %s, want %v", got, document.Files[0].Permissions, want)
+	}
+}
+
+func TestUserDataBeyondNovasLimitIsNotSent(t *testing.T) {
+	spec := specFor("new", "")
+	spec.Broker.ClusterFile = strings.Repeat("x", maxUserData)
+	_, err := newFixture(t).Boot(t.Context(), spec)
+	wantError(t, err, "Nova takes 49149")
+}
+
+func TestInstallerTakesOnlyThePinnedProgram(t *testing.T) {
+	for _, program := range []string{"sh", "curl", "sha256sum"} {
+		if _, err := exec.LookPath(program); err != nil {
+			t.Skip(err)
+		}
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.URL.Path) }))
+	defer server.Close()
+	dir := t.TempDir()
+	install := func(path string) ([]byte, error) {
+		command := exec.Command("sh", "guest/tocsin-install", server.URL+path, fmt.Sprintf("%x", sha256.Sum256([]byte("/pinned"))), filepath.Join(dir, "tocsin"))
+		command.Env = append(os.Environ(), "no_proxy=*")
+		return command.CombinedOutput()
+	}
+
+	if output, err := install("/pinned"); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	if content, err := os.ReadFile(filepath.Join(dir, "tocsin")); err != nil || string(content) != "/pinned" {
+		t.Fatalf("installed %q, %v", content, err)
+	}
+	if output, err := install("/swapped"); err == nil || !strings.Contains(string(output), "SHA-256") {
+		t.Fatalf("another program was accepted: %v: %s", err, output)
+	}
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Fatalf("left behind: %v, %v", left, err)
+	}
+}
