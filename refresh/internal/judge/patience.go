@@ -1,0 +1,58 @@
+package judge
+
+import (
+	"math"
+	"time"
+)
+
+// mostDoublings keeps the wait for a broken cluster within what an operator who has mended it will bear.
+const mostDoublings = 8
+
+// Pace is what is known of how fast an honest cluster is at present.
+type Pace struct {
+	// RoundTrip is the recent worst time that the quickest quorum took to answer. No f members can raise it.
+	RoundTrip time.Duration
+	// Canary is the recent worst time that a canary took. A leader can raise it, so its effect is bounded.
+	Canary time.Duration
+	// Failures is how many epochs have failed lately.
+	Failures int
+	// Busy is true if other requests have been certified while the canary waits.
+	Busy bool
+}
+
+// Stall returns how long the canary, or a new epoch's first certificate, may take.
+func (p Pace) Stall(base time.Duration) time.Duration {
+	allowed := base + 8*p.RoundTrip + min(2*p.Canary, 4*base)
+	if p.Busy {
+		// The canary may only be queuing. If it is being censored, so are others, and brokers complain of that.
+		allowed *= 3
+	}
+	return Doubled(allowed, p.Failures, allowed<<mostDoublings)
+}
+
+// Doubled returns base doubled so many times, up to limit.
+func Doubled(base time.Duration, times int, limit time.Duration) time.Duration {
+	for ; times > 0 && base < limit; times-- {
+		base *= 2
+	}
+	return min(base, limit)
+}
+
+// A Peak is the highest of some samples, fading with time.
+type Peak struct {
+	HalfLife time.Duration
+	value    time.Duration
+	at       time.Duration
+}
+
+// Add takes a sample.
+func (p *Peak) Add(sample, now time.Duration) {
+	if sample > p.At(now) {
+		p.value, p.at = sample, now
+	}
+}
+
+// At returns what is left of the peak.
+func (p *Peak) At(now time.Duration) time.Duration {
+	return time.Duration(float64(p.value) * math.Exp2(-float64(now-p.at)/float64(p.HalfLife)))
+}

@@ -1,0 +1,158 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/tocsin/tocsin/refresh/internal/disk"
+)
+
+// A broker is alive exactly while its lock file is locked. The lock is the broker's standard input, which
+// its own children do not inherit, so it ends with the process and a reused pid is never taken for a broker.
+// The process notes its own pid, as its parent may be killed before it could.
+const launcher = `echo $$ >"$0" && exec "$@"`
+
+const (
+	lookAgain = 2 * time.Millisecond
+	// stopGrace is how long Stop lets a broker shut down by itself.
+	stopGrace = 3 * time.Second
+)
+
+// start does nothing if the broker runs or is in quarantine.
+func (c *Cloud) start(name string, server record) error {
+	if server.Quarantined {
+		return nil
+	}
+	lock, err := disk.Lock(c.path(name, lockFile))
+	if errors.Is(err, disk.ErrLocked) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	program, err := exec.LookPath(cmp.Or(server.Image, c.config.Program))
+	if err != nil {
+		return err
+	}
+	if err := os.Remove(c.path(name, pidFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	log, err := os.OpenFile(c.path(name, logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	command := exec.Command("/bin/sh", "-c", launcher, c.path(name, pidFile),
+		program, "node", "--config", c.path(name, configFile), "--dir", c.path(name, dataDir))
+	command.Stdin, command.Stdout, command.Stderr = lock, log, log
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: !c.config.Attached}
+	if err := command.Start(); err != nil {
+		return err
+	}
+	go command.Wait() //nolint:errcheck // It only reaps the process. How a broker ended is in its log.
+	return nil
+}
+
+func (c *Cloud) alive(name string) (bool, error) {
+	lock, err := disk.Lock(c.path(name, lockFile))
+	switch {
+	case errors.Is(err, disk.ErrLocked):
+		return true, nil
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case err != nil:
+		return false, err
+	}
+	return false, disk.Unlock(lock)
+}
+
+// pid returns 0 until the process has written the whole line.
+func (c *Cloud) pid(name string) int {
+	text, _ := os.ReadFile(c.path(name, pidFile))
+	line, whole := strings.CutSuffix(string(text), "\n")
+	if pid, err := strconv.Atoi(line); whole && err == nil && pid > 1 {
+		return pid
+	}
+	return 0
+}
+
+// signal reports whether the broker was alive, and whether it could be told.
+func (c *Cloud) signal(name string, signal os.Signal) (alive, sent bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var process *os.Process
+	if pid := c.pid(name); pid != 0 {
+		// On Linux this is a handle, so if the lock is still held after it was taken, it is the broker's for good.
+		if process, err = os.FindProcess(pid); err != nil {
+			return false, false, err
+		}
+		defer process.Release() //nolint:errcheck // It cannot fail on a first call.
+	}
+	if alive, err = c.alive(name); !alive || process == nil {
+		return alive, false, err
+	}
+	if err := process.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return true, false, fmt.Errorf("signalling %s: %w", name, err)
+	}
+	return true, true, nil
+}
+
+// end returns once the broker's process is gone. For the length of grace it only asks.
+func (c *Cloud) end(ctx context.Context, name string, grace time.Duration) error {
+	for began, asked := time.Now(), false; ; {
+		signal := syscall.SIGKILL
+		if time.Since(began) < grace {
+			signal = syscall.SIGTERM
+			if asked {
+				// A frozen broker can obey only once it is woken, and to others this means nothing.
+				signal = syscall.SIGCONT
+			}
+		}
+		alive, sent, err := c.signal(name, signal)
+		if !alive || err != nil {
+			return err
+		}
+		asked = asked || sent
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%s is still running: %w", name, ctx.Err())
+		case <-time.After(lookAgain):
+		}
+	}
+}
+
+// Resume starts every stopped broker again on its own folder, but for those in quarantine.
+func (c *Cloud) Resume() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	names, err := c.instances()
+	for _, name := range names {
+		// A folder without a sound record is left for the refresher to delete.
+		if server, unsound := c.read(name); unsound == nil {
+			err = errors.Join(err, c.start(name, server))
+		}
+	}
+	return err
+}
+
+// Stop ends every broker, and keeps their folders for [Cloud.Resume].
+func (c *Cloud) Stop(ctx context.Context) error {
+	names, err := c.instances()
+	errs := make([]error, len(names))
+	var group sync.WaitGroup
+	for i, name := range names {
+		group.Go(func() { errs[i] = c.end(ctx, name, stopGrace) })
+	}
+	group.Wait()
+	return errors.Join(err, errors.Join(errs...))
+}
