@@ -1,6 +1,9 @@
 package refresh
 
-import "time"
+import (
+	"log/slog"
+	"time"
+)
 
 // An EventKind names something that the refresher did or concluded.
 type EventKind string
@@ -59,4 +62,35 @@ type Event struct {
 	Instance string
 	// Reason is for people.
 	Reason string
+}
+
+func (r *Refresher) emit(event Event) {
+	if r.ctx.Err() != nil {
+		return
+	}
+	event.Time = r.now()
+	r.metrics.events.WithLabelValues(string(event.Kind)).Inc()
+	r.config.Logger.LogAttrs(r.ctx, event.Kind.level(), string(event.Kind), event.attributes()...)
+	if r.config.OnEvent != nil {
+		r.config.OnEvent(event)
+	}
+}
+
+func (k EventKind) level() slog.Level {
+	switch k {
+	case Suspected, Quarantined, EpochFailed, BootFailed, ImageGivenUp:
+		return slog.LevelWarn
+	case Planned, Wedging, Evicted, Certified, Deleted, Fenced:
+		return slog.LevelInfo
+	}
+	return slog.LevelDebug
+}
+
+func (e Event) attributes() (attributes []slog.Attr) {
+	for _, attribute := range []slog.Attr{slog.Uint64("epoch", e.Epoch), slog.Int("slot", e.Slot), slog.String("instance", e.Instance), slog.String("reason", e.Reason)} {
+		if text := attribute.Value.String(); text != "" && text != "0" {
+			attributes = append(attributes, attribute)
+		}
+	}
+	return attributes
 }

@@ -260,6 +260,8 @@ func checkName(name string) error {
 	return nil
 }
 
-func (c *Cloud) path(parts ...string) string { return filepath.Join(c.config.Dir, filepath.Join(parts...)) }
+func (c *Cloud) path(parts ...string) string {
+	return filepath.Join(c.config.Dir, filepath.Join(parts...))
+}
 
 func (c *Cloud) addressPath(slot int) string { return c.path("address-" + strconv.Itoa(slot)) }

@@ -1,0 +1,116 @@
+package refresh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/refresh/internal/judge"
+)
+
+const (
+	canaryChannel = "$canary"
+	wishChannel   = "$refresh"
+)
+
+// canary is the refresher as an ordinary client. A canary that is not certified shows an obstructed cluster.
+// One that is certified and not delivered is no fault of the leader's, and only raises a warning.
+type canary struct {
+	client                       *client.Client
+	publishing, reading, wishing job
+	// waiting is true from sent until a canary is certified.
+	waiting bool
+	sent    time.Duration
+	took    judge.Peak
+	// problem is why the cluster turns canaries down.
+	problem   string
+	delivered time.Time
+}
+
+func (r *Refresher) sendCanary() {
+	c := &r.canary
+	if !r.state.Certified || !r.watch.reachable || r.state.Change != nil {
+		return
+	}
+	if c.client == nil {
+		var err error
+		c.client, err = client.New(r.config.Cluster, client.Options{Key: r.config.Credentials.Key, Timeout: r.timeouts.Dead, DialOptions: r.config.Seams.DialOptions})
+		if err != nil {
+			r.fail(err)
+			return
+		}
+	}
+	if r.due(&c.publishing) {
+		r.publishCanary()
+	}
+	if r.due(&c.reading) {
+		r.read(&c.reading, client.Query{Channel: canaryChannel}, func(client.Delivery) { c.delivered = r.now() })
+	}
+	if r.due(&c.wishing) {
+		r.read(&c.wishing, client.Query{Channel: wishChannel, From: client.Beginning()}, r.takeWish)
+	}
+}
+
+func (r *Refresher) publishCanary() {
+	c := &r.canary
+	if !c.waiting {
+		c.waiting, c.sent = true, r.awake
+	}
+	cluster, roster, sent := c.client, r.roster, r.awake
+	canary := client.Notification{Channel: canaryChannel, Service: "tocsin", Type: client.ContextChange, Value: client.Number(float64(roster.Epoch))}
+	r.start(&c.publishing, pacing{r.timeouts.Dead, r.timeouts.hurry(), r.timeouts.Poll}, func(ctx context.Context) error {
+		_, err := cluster.Publish(ctx, canary)
+		return err
+	}, func(err error) {
+		if errors.Is(err, client.ErrRefused) || errors.Is(err, client.ErrRejected) {
+			// The cluster answers, so no new leader would help.
+			c.waiting, c.problem = false, words(err)
+			c.publishing.notBefore = r.awake + r.timeouts.canary()
+		}
+		if err != nil {
+			return
+		}
+		c.waiting, c.problem = false, ""
+		if roster == r.roster {
+			c.took.Add(r.awake-sent, r.awake)
+			c.publishing.notBefore = (sent + r.timeouts.canary()).Truncate(r.timeouts.Poll)
+			r.noteProgress()
+		}
+	})
+}
+
+// read follows a channel until the refresher stops, or for a day, after which it subscribes afresh.
+func (r *Refresher) read(j *job, query client.Query, take func(client.Delivery)) {
+	cluster := r.canary.client
+	r.start(j, pacing{longestTimeout, r.timeouts.Poll, r.timeouts.Stall}, func(ctx context.Context) error {
+		query.OnNotice = func(notice client.Notice) {
+			if notice.Kind == client.Lied {
+				go r.post(func() { r.takeLie(notice) })
+			}
+		}
+		subscription, err := cluster.Subscribe(ctx, query)
+		if err != nil {
+			return err
+		}
+		defer subscription.Close()
+		for {
+			delivery, err := subscription.Next(ctx)
+			if err != nil {
+				return err
+			}
+			r.post(func() { take(delivery) })
+		}
+	}, func(err error) {
+		r.config.Logger.Debug("a subscription ended", "channel", query.Channel, "error", err)
+	})
+}
+
+// takeLie acts on a broker that told the refresher's own client what f+1 others contradict.
+func (r *Refresher) takeLie(notice client.Notice) {
+	if b := r.find(notice.Instance); b != nil && b.Role == journal.Member {
+		r.suspect(b, journal.Suspected, fmt.Sprintf("in epoch %d it lied to a reader: %s", notice.Epoch, printable(notice.Detail)))
+	}
+}

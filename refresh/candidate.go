@@ -1,0 +1,183 @@
+package refresh
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/refresh/cloud"
+	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/refresh/schedule"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const (
+	brokerConfigVersion = 1
+	// mostRounds ends the copying of a ledger that grows about as fast as it is copied.
+	mostRounds = 8
+)
+
+// A preparation is how far a candidate has come. It copies the ledger in rounds, each up to what
+// was certified at the round's start. A short round shows that little is left.
+type preparation struct {
+	rounds   int
+	caughtUp bool
+	// held is when it was last seen not to be waiting for the cluster.
+	held time.Duration
+}
+
+func (r *Refresher) prepareCandidates() {
+	for _, b := range r.withRole(journal.Candidate) {
+		if b.PeerAddress == "" {
+			r.boot(b)
+			continue
+		}
+		if !b.Enrolled() {
+			r.enrol(b)
+		} else if r.answering(b) && !b.preparation.caughtUp {
+			r.follow(b)
+		}
+		if cause := r.hopeless(b); cause != "" {
+			r.abandon(b)
+			r.bootFailed(b, cause, true)
+		} else if r.roster != nil && r.state.Change == nil {
+			r.giveWay(b)
+		}
+	}
+}
+
+func (r *Refresher) boot(b *broker) {
+	if !r.due(&b.inCloud) {
+		return
+	}
+	spec := cloud.Spec{Image: b.Image, Zone: b.Zone, Replaces: b.Replaces, Broker: &peerapi.BrokerConfig{
+		Version: brokerConfigVersion, ClusterFile: r.clusterFile, Slot: uint32(b.Slot), Instance: b.Name, Token: b.Token,
+		ElectionTimeoutMs: uint32(r.timeouts.Election.Milliseconds()),
+	}}
+	var server cloud.Server
+	r.inCloud(&b.inCloud, "booting "+b.Name, func(ctx context.Context) (err error) {
+		if server, err = r.config.Cloud.Boot(ctx, spec); err == nil && server.PeerAddress == "" {
+			err = errors.New("the cloud gave the server no address")
+		}
+		return err
+	}, func(err error) {
+		// Its deletion starts with a clean record.
+		b.inCloud = job{}
+		if b.Role != journal.Candidate {
+			return
+		}
+		if err != nil {
+			r.abandon(b)
+			r.bootFailed(b, words(err), false)
+			return
+		}
+		b.PeerAddress, b.tracked = server.PeerAddress, r.awake
+		r.commit()
+		r.emit(Event{Kind: Booted, Slot: b.Slot, Instance: b.Name})
+	})
+}
+
+func (r *Refresher) enrol(b *broker) {
+	if !r.due(&b.enrolling) {
+		return
+	}
+	address, token := b.PeerAddress, b.Token
+	var key signing.Hash
+	r.start(&b.enrolling, r.brokerPacing(&b.enrolling), func(ctx context.Context) (err error) {
+		key, err = r.dialer.Enrol(ctx, address, token)
+		return err
+	}, func(err error) {
+		switch {
+		case b.Role != journal.Candidate:
+		case err != nil:
+			b.problem = words(err)
+		case slices.ContainsFunc(r.brokers, func(other *broker) bool { return other.TLSKey == key }):
+			r.abandon(b)
+			r.bootFailed(b, "it has the TLS key of another server", true)
+		default:
+			b.TLSKey, b.Token = key, nil
+			r.commit()
+			r.emit(Event{Kind: Enrolled, Slot: b.Slot, Instance: b.Name})
+		}
+	})
+}
+
+func (r *Refresher) follow(b *broker) {
+	p, size := &b.preparation, b.reply.Certified
+	if r.roster != nil && r.state.Certified && r.watch.certified == 0 {
+		return
+	}
+	if size >= b.progress.target {
+		short := p.rounds > 0 && r.awake-b.progress.targetSet <= r.timeouts.Election
+		p.caughtUp = size >= r.watch.certified || short || p.rounds >= mostRounds
+		p.rounds++
+	}
+	b.progress.note(size, r.watch.certified, r.awake)
+	if p.caughtUp {
+		r.wakeAt(r.awake)
+		r.emit(Event{Kind: CaughtUp, Slot: b.Slot, Instance: b.Name})
+	}
+}
+
+// prepared reports whether a candidate has all that it needs to be listed.
+func (r *Refresher) prepared(b *broker) bool {
+	// In a failed epoch there may be nobody to copy from, and any broker is better than a dead one.
+	needed := r.state.Change != nil && r.state.Change.Failed && r.members[b.Slot-1].verdict.Health == schedule.Dead
+	return r.answering(b) && (b.preparation.caughtUp || needed) && b.keyFor(r.nextEpoch()) != nil &&
+		b.reply.Fault == "" && b.reply.CertificateExpires != 0 && (r.roster == nil || b.reply.Semantics >= r.roster.Semantics)
+}
+
+// hopeless says why a booted candidate will never serve, or returns "".
+func (r *Refresher) hopeless(b *broker) string {
+	server, listed := r.inventory.servers[b.Name]
+	if r.prepared(b) || r.roster != nil && (!r.watch.inTouch || !r.state.Certified || r.state.Change != nil) {
+		// It is not blamed for time in which the cluster could not have fed it.
+		b.progress.gained = r.awake
+	}
+	switch {
+	case !r.answering(b) && r.inventory.asOf > max(b.tracked, b.heard) && (!listed || server.State == cloud.Stopped):
+		return "its server has stopped"
+	case b.reply.GetDamaged():
+		return "it is damaged: " + printable(b.reply.Fault)
+	case b.reply != nil && r.roster != nil && b.reply.Semantics < r.roster.Semantics:
+		return fmt.Sprintf("it supports semantics version %d, and the cluster is at %d", b.reply.Semantics, r.roster.Semantics)
+	case b.reply != nil && !r.answering(b) && r.watch.since(b.heard) > r.deadAfter():
+		return "it has stopped answering"
+	case r.awake-max(b.tracked, b.progress.gained) > r.timeouts.Boot:
+		return fmt.Sprintf("it made no progress for %v: %s", r.timeouts.Boot, cmp.Or(b.problem, printable(b.reply.GetFault()), "it does not copy the ledger"))
+	}
+	return ""
+}
+
+// giveWay abandons a candidate that the cluster cannot take, so that the member in the way can be replaced first.
+func (r *Refresher) giveWay(b *broker) {
+	if !r.prepared(b) || r.maySwap(b) || !r.watch.inTouch {
+		b.preparation.held = r.awake
+		return
+	}
+	dead := slices.ContainsFunc(r.members, func(member *broker) bool { return member.verdict.Health == schedule.Dead })
+	if !dead && r.watch.since(b.preparation.held) < 2*r.deadAfter() {
+		return
+	}
+	for _, member := range r.members {
+		// Otherwise a liar could fall sick whenever another's replacement is ready, and so stop every refresh.
+		if !dead && member.verdict.Health == schedule.Unwell && member.Slot != b.Slot {
+			member.Condemned = "it held up a refresh: " + member.verdict.Problem
+		}
+	}
+	r.abandon(b)
+	r.commit()
+}
+
+// abandon discards a candidate and gives back its turn. The caller commits.
+func (r *Refresher) abandon(b *broker) {
+	b.Role, b.Token = journal.Discarded, nil
+	b.inCloud.stop()
+	if b.Replaces != "" {
+		r.state.Turn = b.PriorTurn
+	}
+}

@@ -1,0 +1,192 @@
+package refresh
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/refresh/internal/judge"
+	"github.com/tocsin/tocsin/refresh/schedule"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const (
+	tokenBytes = 32
+	// imageStrikes is how many brokers in a row must fail on an image for it to be given up.
+	imageStrikes = 3
+	// mostUndeleted is how many servers the cloud may be refusing to delete while more are booted.
+	mostUndeleted = 2
+)
+
+// plan is the standing of the next replacement.
+type plan struct {
+	// retry is when a boot may follow a failed one.
+	retry time.Duration
+	// next is when the planner wants to be asked again, and blocked says why a replacement that is due has not begun.
+	next    time.Time
+	blocked string
+}
+
+// candidate returns the replacement under way, or nil. A founded cluster has at most one.
+func (r *Refresher) candidate() *broker {
+	if candidates := r.withRole(journal.Candidate); len(candidates) > 0 {
+		return candidates[0]
+	}
+	return nil
+}
+
+func (r *Refresher) plannerState(brokers []*broker) schedule.State {
+	state := schedule.State{Now: r.now(), Turn: r.state.Turn, Paused: r.state.Paused, GivenUp: r.state.GivenUp}
+	turns := r.config.Schedule.Interval != 0 && !r.state.Paused
+	for _, b := range brokers {
+		entry := schedule.Broker{Slot: b.Slot, Born: b.Born, Image: b.Image, Zone: b.Zone, Health: b.verdict.Health, Requested: b.Requested}
+		switch {
+		case b.Suspicion >= journal.Suspected:
+			entry.Suspicion = schedule.Suspected
+		case b.Suspicion == journal.Disputed && !turns:
+			// One of the two is faulty, and there is no turn to give them.
+			entry.Requested = true
+		case b.Suspicion != journal.Clear:
+			entry.Suspicion = schedule.Doubted
+		}
+		state.Brokers = append(state.Brokers, entry)
+	}
+	return state
+}
+
+// settling is true while health says little: at the start of an epoch, and before the members have been asked.
+func (r *Refresher) settling() bool {
+	return r.state.Change != nil || r.awake-r.epoch.began < r.timeouts.Stall && (!r.state.Certified ||
+		slices.ContainsFunc(r.members, func(b *broker) bool { return b.verdict.Passing || b.reply == nil && b.problem == "" && !b.Quarantined }))
+}
+
+func (r *Refresher) planReplacement() {
+	if r.candidate() != nil || r.settling() {
+		return
+	}
+	state := r.plannerState(r.members)
+	decision := schedule.Plan(r.config.Schedule, state, r.random)
+	r.plan.next, r.plan.blocked = decision.Wake, ""
+	if decision.Slot == 0 {
+		if decision.Held {
+			r.plan.blocked = "the cluster cannot spare a broker"
+		}
+		if !decision.Turn.Equal(r.state.Turn) {
+			r.state.Turn = decision.Turn
+			r.commit()
+		}
+		return
+	}
+	if !r.watch.inTouch {
+		r.plan.blocked = "fewer than a quorum of brokers answer the refresher"
+		return
+	}
+	if !r.mayBoot() {
+		return
+	}
+	old, priorTurn := r.members[decision.Slot-1], r.state.Turn
+	r.state.Turn = decision.Turn
+	image, zone := r.place(state, decision.Slot)
+	r.intend(journal.Instance{Slot: old.Slot, Image: image, Zone: zone, Replaces: old.Name, Reason: string(decision.Reason), PriorTurn: priorTurn})
+}
+
+// mayBoot keeps the cluster within n+1 servers, and backs off after failures.
+func (r *Refresher) mayBoot() bool {
+	discarded := r.withRole(journal.Discarded)
+	if len(discarded) > mostUndeleted && r.roster != nil {
+		r.plan.blocked = fmt.Sprintf("%d old servers are not deleted yet", len(discarded))
+		return false
+	}
+	return r.reached(r.plan.retry) && !slices.ContainsFunc(discarded, func(b *broker) bool { return b.inCloud.failures == 0 })
+}
+
+// place steers clear of the image and zone of a boot that has just failed, if there are others.
+func (r *Refresher) place(state schedule.State, slot int) (image, zone string) {
+	settings := r.config.Schedule
+	if failure := r.state.LastFailure; r.state.BootFailures > 0 {
+		settings.Images = without(settings.Images, append([]string{failure.Image}, r.state.GivenUp...))
+		settings.Zones = without(settings.Zones, []string{failure.Zone})
+	}
+	return schedule.Place(settings, state, slot)
+}
+
+// without returns the names that are not unwanted, or all of them if that would leave none.
+func without(names, unwanted []string) []string {
+	if rest := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(unwanted, name) }); len(rest) > 0 {
+		return rest
+	}
+	return names
+}
+
+// intend journals a candidate, so that its server is accounted for before it can exist.
+func (r *Refresher) intend(instance journal.Instance) {
+	instance.Name = fmt.Sprintf("tocsin-%.8s-s%d-%s", r.config.Cluster.ID, instance.Slot, strings.ToLower(rand.Text()[:8]))
+	instance.Role, instance.Born, instance.Token = journal.Candidate, r.now(), make([]byte, tokenBytes)
+	rand.Read(instance.Token)
+	r.brokers = append(r.brokers, &broker{Instance: &instance})
+	r.commit()
+	r.emit(Event{Kind: Planned, Slot: instance.Slot, Instance: instance.Name, Reason: instance.Reason})
+}
+
+// found boots a broker for each slot, and signs the first roster once all are ready.
+func (r *Refresher) found() {
+	next := make([]*broker, len(r.config.Cluster.Slots))
+	for _, b := range r.withRole(journal.Candidate) {
+		next[b.Slot-1] = b
+	}
+	ready := true
+	for i, b := range next {
+		if b == nil && r.mayBoot() {
+			image, zone := r.place(r.plannerState(r.withRole(journal.Candidate)), i+1)
+			r.intend(journal.Instance{Slot: i + 1, Image: image, Zone: zone, Reason: "founding"})
+		}
+		ready = ready && b != nil && r.prepared(b)
+	}
+	if ready {
+		r.choose(next, signing.Tree{}, nil)
+	}
+}
+
+// maySwap reports whether the candidate may take its slot in the next roster.
+func (r *Refresher) maySwap(candidate *broker) bool {
+	return r.prepared(candidate) && judge.CanSpare(r.watch.verdicts, candidate.Slot)
+}
+
+// firstService clears the record of failures, now that a new broker has proved itself.
+func (r *Refresher) firstService(b *broker) {
+	b.Served = true
+	r.state.BootFailures, r.state.LastFailure = 0, journal.Failure{}
+	delete(r.state.ImageFailures, b.Image)
+	r.commit()
+}
+
+// bootFailed journals that a new broker came to nothing, and backs off.
+func (r *Refresher) bootFailed(b *broker, cause string, blameImage bool) {
+	state := r.state
+	r.plan.retry = r.awake + judge.Doubled(r.timeouts.Election, state.BootFailures, r.timeouts.backOff())
+	state.BootFailures++
+	state.LastFailure = journal.Failure{Image: b.Image, Zone: b.Zone, Cause: cause}
+	givenUp := false
+	if blameImage && b.Image != "" && !slices.Contains(state.GivenUp, b.Image) {
+		if state.ImageFailures == nil {
+			state.ImageFailures = map[string]int{}
+		}
+		state.ImageFailures[b.Image]++
+		if givenUp = state.ImageFailures[b.Image] >= imageStrikes; givenUp {
+			delete(state.ImageFailures, b.Image)
+			state.GivenUp = append(state.GivenUp, b.Image)
+		}
+	}
+	r.commit()
+	r.emit(Event{Kind: BootFailed, Slot: b.Slot, Instance: b.Name, Reason: cause})
+	if givenUp {
+		r.emit(Event{Kind: ImageGivenUp, Reason: b.Image})
+	}
+}
+
+func (r *Refresher) forgetUnlistedImages() {
+	r.state.GivenUp = slices.DeleteFunc(r.state.GivenUp, func(image string) bool { return !slices.Contains(r.config.Schedule.Images, image) })
+}

@@ -1,0 +1,200 @@
+package refresh
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/refresh/schedule"
+)
+
+const (
+	delegationWarning  = 30 * 24 * time.Hour
+	certificateWarning = 14 * 24 * time.Hour
+)
+
+// reporter makes the heartbeat.
+type reporter struct {
+	signed *api.SignedReport
+	// gist is the last report without its ever-changing fields, and made is when that was signed.
+	gist     *api.Report
+	made     time.Duration
+	evidence []*api.Evidence
+	ready    bool
+}
+
+// report signs a heartbeat when one is due, and sooner when there is news.
+func (r *Refresher) report() {
+	p := &r.reporter
+	r.checkReady()
+	due := p.signed == nil || r.reached((p.made + r.timeouts.heartbeat()).Truncate(r.timeouts.Poll))
+	// News can wait until clients are served again.
+	if !due && r.roster != nil && (r.state.Change != nil || !r.state.Certified) {
+		return
+	}
+	gist := r.gist()
+	news := !proto.Equal(gist, p.gist)
+	if !due && (!news || !r.reached(p.made+2*r.timeouts.hurry())) {
+		return
+	}
+	report := proto.CloneOf(gist)
+	report.Time, report.LastCanary = r.now().UnixNano(), nanoseconds(r.canary.delivered)
+	for i, b := range r.members {
+		report.Slots[i].Lag = r.watch.certified - min(b.reply.GetCertified(), r.watch.certified)
+	}
+	signed, err := r.config.Credentials.SignReport(report)
+	if err != nil {
+		r.fail(fmt.Errorf("signing the report: %w", err))
+		return
+	}
+	for _, warning := range gist.Warnings {
+		if !slices.Contains(p.gist.GetWarnings(), warning) {
+			r.config.Logger.Warn(warning)
+		}
+	}
+	p.signed, p.gist, p.made = signed, gist, r.awake
+	r.latestReport.Store(report)
+	if news {
+		for _, b := range r.members {
+			b.hasNews()
+		}
+	}
+}
+
+func nanoseconds(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixNano()
+}
+
+func (r *Refresher) gist() *api.Report {
+	state := r.state
+	report := &api.Report{
+		Interval: int64(r.timeouts.heartbeat()), Leader: uint32(r.watch.leader), Activity: r.activity(),
+		Paused: state.Paused, Overdue: r.overdue(), FailedEpochs: uint32(state.FailedEpochs), Warnings: r.warnings(),
+		LastCloudError: r.inventory.lastError, LastCloudErrorTime: nanoseconds(r.inventory.lastErrorTime),
+		Evidence: slices.Clone(r.reporter.evidence), ImagesGivenUp: slices.Clone(state.GivenUp),
+		Replacements: state.Replacements, WishesRead: state.WishesRead,
+	}
+	if r.roster != nil {
+		report.Epoch, report.SingleLeader = r.roster.Epoch, r.roster.SingleLeader
+	}
+	if !state.Paused {
+		report.NextRefresh = nanoseconds(state.Turn)
+		if r.candidate() == nil && !r.plan.next.IsZero() {
+			report.NextRefresh = nanoseconds(r.plan.next)
+		}
+	}
+	for _, b := range r.members {
+		report.Slots = append(report.Slots, r.slotReport(b))
+	}
+	for _, b := range r.withRole(journal.Kept) {
+		report.Kept = append(report.Kept, b.Name)
+	}
+	return report
+}
+
+func (r *Refresher) slotReport(b *broker) *api.SlotReport {
+	server := r.inventory.servers[b.Name]
+	slot := &api.SlotReport{
+		Slot: uint32(b.Slot), Instance: b.Name, Created: nanoseconds(b.Born), Suspicion: b.Grounds, Queued: b.Requested,
+		Image: cmp.Or(b.Image, server.Image), Zone: cmp.Or(server.Zone, b.Zone), Host: server.Host, Pid: uint32(server.PID), Dir: server.Dir,
+		CertificateExpires: b.reply.GetCertificateExpires(),
+	}
+	starting := b.verdict.Passing && b.Served && r.awake-r.epoch.began < r.timeouts.Stall && r.reporter.ready
+	if slot.Healthy = b.reply != nil && b.verdict.Health == schedule.Healthy || starting; !slot.Healthy {
+		slot.Problem = cmp.Or(b.verdict.Problem, "it has not been asked yet")
+	}
+	if candidate := r.candidate(); candidate != nil && candidate.Slot == b.Slot {
+		slot.Replacement = candidate.Name
+	}
+	return slot
+}
+
+func (r *Refresher) activity() string {
+	candidate := r.candidate()
+	switch {
+	case r.state.Delegation != r.config.Credentials.Delegation.Serial:
+		return "taking over: " + cmp.Or(r.takeover.waiting, "fencing the brokers")
+	case r.roster == nil:
+		return "founding the cluster"
+	case r.state.Change != nil:
+		return fmt.Sprintf("ending epoch %d: %s", r.roster.Epoch, r.state.Change.Reason)
+	case !r.state.Certified:
+		return fmt.Sprintf("starting epoch %d", r.roster.Epoch)
+	case candidate == nil:
+	case !candidate.Enrolled():
+		return fmt.Sprintf("booting a replacement for slot %d (%s)", candidate.Slot, candidate.Reason)
+	default:
+		return fmt.Sprintf("copying the ledger to the replacement for slot %d (%s)", candidate.Slot, candidate.Reason)
+	}
+	if discarded := r.withRole(journal.Discarded); len(discarded) > 0 {
+		return "deleting " + discarded[0].Name
+	}
+	return ""
+}
+
+func (r *Refresher) overdue() string {
+	state, candidate := r.state, r.candidate()
+	switch {
+	case state.BootFailures > 0 && (candidate != nil || r.awake < r.plan.retry || len(r.withRole(journal.Discarded)) > 0):
+		return fmt.Sprintf("new brokers keep failing (%d in a row), the last because: %s", state.BootFailures, state.LastFailure.Cause)
+	case candidate == nil && r.plan.blocked != "":
+		return r.plan.blocked
+	case candidate != nil && r.roster != nil && !r.watch.inTouch:
+		return "fewer than a quorum of brokers answer the refresher"
+	case candidate != nil && r.roster != nil && r.watch.since(candidate.preparation.held) > r.timeouts.Stall && r.prepared(candidate):
+		return fmt.Sprintf("the cluster cannot spare the broker in slot %d", candidate.Slot)
+	}
+	if limit := r.config.Schedule.AgeLimit(len(r.config.Cluster.Slots)); limit != 0 && !state.Paused {
+		for _, b := range r.members {
+			if r.now().Sub(b.Born) > limit {
+				return fmt.Sprintf("the broker in slot %d is past the maximum age of %v", b.Slot, limit)
+			}
+		}
+	}
+	return ""
+}
+
+func (r *Refresher) warnings() (warnings []string) {
+	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+	now, expires := r.now(), r.config.Credentials.Delegation.Expires
+	if expires.Sub(now) < delegationWarning {
+		warn("the refresher's delegation ends at %s, and the cluster stops serving then: renew it with `tocsin delegate`", expires.UTC().Format(time.RFC3339))
+	}
+	for _, b := range r.members {
+		// A certificate that ends with the delegation needs no warning of its own.
+		if end := time.Unix(0, b.reply.GetCertificateExpires()); b.reply.GetCertificateExpires() != 0 && end.Sub(now) < certificateWarning && expires.Sub(end) > time.Minute {
+			warn("the certificate of slot %d ends at %s, and could not be renewed", b.Slot, end.UTC().Format(time.RFC3339))
+		}
+	}
+	for _, image := range r.state.GivenUp {
+		warn("image %q is given up, as its brokers never became healthy: `tocsin refresh resume` tries it again", image)
+	}
+	if r.canary.problem != "" {
+		warn("the cluster turns the canary down: %s", r.canary.problem)
+	}
+	if r.state.Certified && !r.watch.reachable && r.watch.since(r.epoch.began) > r.timeouts.Dead {
+		warn("the refresher cannot reach a quorum at the public addresses, so it sends no canary and reads no commands")
+	}
+	return warnings
+}
+
+// checkReady waits until `tocsin status` would show what is true.
+func (r *Refresher) checkReady() {
+	p := &r.reporter
+	if p.ready || !r.state.Certified || !r.watch.reachable || !r.watch.inTouch || r.state.Change != nil {
+		return
+	}
+	sound := r.watch.leader != 0 && r.inventory.asOf >= r.inventory.changed && proto.Equal(p.gist, r.gist()) &&
+		!slices.ContainsFunc(r.members, func(b *broker) bool { return b.verdict.Health != schedule.Healthy || b.reported != p.signed })
+	if p.ready = sound || r.awake-r.watch.reachableSince > r.timeouts.Dead/2; p.ready {
+		close(r.ready)
+	}
+}

@@ -1,0 +1,154 @@
+package refresh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/refresh/cloud"
+	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/refresh/internal/judge"
+	"github.com/tocsin/tocsin/signing"
+)
+
+// takeover is the first thing done under a delegation. Whether or not there is a
+// journal, an earlier delegation may have signed rosters that it does not show.
+type takeover struct {
+	calls map[string]*job
+	heard map[string]judge.Fenced
+	// waiting says what for.
+	waiting string
+}
+
+func (r *Refresher) takeOver() {
+	t := &r.takeover
+	if r.inventory.servers == nil {
+		t.waiting = "the cloud has not listed its servers"
+		return
+	}
+	if t.calls == nil {
+		t.calls, t.heard = map[string]*job{}, map[string]judge.Fenced{}
+	}
+	var listed []string
+	for name, server := range r.inventory.servers {
+		if server.State != cloud.Quarantined {
+			listed = append(listed, name)
+			r.fence(server)
+		}
+	}
+	slices.Sort(listed)
+	highest, err := judge.TakeOver(listed, t.heard, r.roster, r.faults())
+	if err != nil {
+		if t.waiting != err.Error() && r.awake > r.timeouts.Stall {
+			t.waiting = err.Error()
+			r.config.Logger.Warn("cannot take over yet", "reason", t.waiting)
+		}
+		return
+	}
+	if err := r.adopt(highest); err != nil {
+		r.fail(err)
+	}
+}
+
+func (r *Refresher) fence(server cloud.Server) {
+	t := &r.takeover
+	if t.calls[server.Instance] == nil {
+		t.calls[server.Instance] = new(job)
+	}
+	call := t.calls[server.Instance]
+	if _, heard := t.heard[server.Instance]; heard || server.PeerAddress == "" || !r.due(call) {
+		return
+	}
+	var reply *peerapi.PollReply
+	var fenced judge.Fenced
+	r.start(call, r.brokerPacing(call), func(ctx context.Context) (err error) {
+		if reply, fenced.TLSKey, err = r.dialer.Fence(ctx, server.PeerAddress); err != nil {
+			return err
+		}
+		if reply.Instance != server.Instance {
+			return errors.New("another server has its address")
+		}
+		if reply.Roster != nil {
+			fenced.Roster, err = r.config.Cluster.VerifyRoster(reply.Roster)
+		}
+		return err
+	}, func(err error) {
+		if err == nil {
+			t.heard[server.Instance] = fenced
+		}
+	})
+}
+
+// adopt journals the intent to wedge the highest roster, or with nil to found the cluster.
+func (r *Refresher) adopt(highest *signing.Roster) error {
+	credentials, state := r.config.Credentials, r.state
+	if err := r.checkSuccession(highest); err != nil {
+		return err
+	}
+	for name, server := range r.inventory.servers {
+		if r.find(name) == nil {
+			r.brokers = append(r.brokers, &broker{Instance: &journal.Instance{
+				Name: name, Slot: server.Slot, Role: journal.Retired, Born: server.Created, Image: server.Image, Zone: server.Zone,
+				Served: true, Quarantined: server.State == cloud.Quarantined,
+			}})
+		}
+	}
+	for _, b := range r.brokers {
+		if highest == nil || b.Role == journal.Candidate && highest == r.roster {
+			r.abandon(b)
+		} else if b.Role == journal.Member || b.Role == journal.Candidate {
+			b.Role = journal.Retired
+		}
+	}
+	state.Cluster, state.Delegation, state.DelegationKey, state.Since = r.config.Cluster.ID, credentials.Delegation.Serial, credentials.Delegation.Key, r.now()
+	if highest == nil {
+		r.commit()
+		return nil
+	}
+	for _, member := range highest.Members {
+		b := r.find(member.Instance)
+		if b == nil {
+			b = &broker{Instance: &journal.Instance{Name: member.Instance, Born: highest.Issued, Served: true}}
+			r.brokers = append(r.brokers, b)
+		}
+		b.Role, b.Slot, b.PeerAddress, b.TLSKey, b.Token = journal.Member, member.Slot, member.PeerAddress, member.TLSKey, nil
+		b.addressed = r.inventory.servers[b.Name].HoldsAddress
+		if b.Joined.IsZero() {
+			b.Joined = state.Since
+		}
+	}
+	if highest != r.roster {
+		state.Anchor = nil
+	}
+	var err error
+	if state.Roster, err = proto.Marshal(highest.Signed); err != nil {
+		return err
+	}
+	state.Certified, state.Change = false, &journal.Change{Reason: "a new delegation takes over"}
+	r.commit()
+	r.beginEpoch(highest)
+	r.emit(Event{Kind: Fenced, Epoch: highest.Epoch})
+	r.emit(Event{Kind: Wedging, Epoch: highest.Epoch, Reason: state.Change.Reason})
+	return nil
+}
+
+func (r *Refresher) checkSuccession(highest *signing.Roster) error {
+	credentials := r.config.Credentials
+	switch own := credentials.Delegation; {
+	case highest == nil && len(credentials.Genesis.GetPrincipals()) == 0:
+		return errors.New("the cloud has no broker of this cluster, and only the credentials from `tocsin init` can found one: check the cloud's settings")
+	case highest == nil:
+	case highest.Delegation.Serial >= own.Serial:
+		return fmt.Errorf("the brokers have run under delegation %d, and these credentials (serial %d) come without its journal. "+
+			"If the journal is lost, start with new credentials from `tocsin delegate`", highest.Delegation.Serial, own.Serial)
+	case highest.Delegation.Generation != own.Generation:
+		return fmt.Errorf("the brokers are in generation %d, and the credentials are for generation %d", highest.Delegation.Generation, own.Generation)
+	case len(highest.Members) != len(r.config.Cluster.Slots):
+		return fmt.Errorf("the cluster has %d slots, and the cluster file %d", len(highest.Members), len(r.config.Cluster.Slots))
+	}
+	return nil
+}

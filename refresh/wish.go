@@ -1,0 +1,90 @@
+package refresh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/refresh/internal/journal"
+)
+
+// takeWish obeys an administrator's command, once.
+func (r *Refresher) takeWish(wish client.Delivery) {
+	if wish.Offset <= r.state.WishesRead {
+		return
+	}
+	r.state.WishesRead = wish.Offset
+	// A new journal reads every wish that is retained. It keeps the last pause, but repeats no refresh.
+	past := wish.Time.Before(r.state.Since.Add(-r.timeouts.Dead))
+	switch wish.Value.String() {
+	case "pause":
+		r.state.Paused = true
+	case "resume":
+		r.state.Paused, r.state.GivenUp, r.plan.retry = false, nil, 0
+	case "now":
+		if slot, _ := wish.Attributes["slot"].Number(); !past && slot >= 0 && slot <= float64(len(r.members)) {
+			r.request(int(slot))
+		}
+	}
+	r.commit()
+}
+
+// request marks the member in a slot, or with 0 the oldest that is not marked yet. The caller commits.
+func (r *Refresher) request(slot int) *broker {
+	var chosen *broker
+	for _, b := range r.members {
+		if b.Slot == slot || slot == 0 && (chosen == nil || chosen.Requested && !b.Requested || chosen.Requested == b.Requested && b.Born.Before(chosen.Born)) {
+			chosen = b
+		}
+	}
+	chosen.Requested, r.plan.retry = true, 0
+	return chosen
+}
+
+// A waiter is a call of [Refresher.Refresh].
+type waiter struct {
+	broker *broker
+	done   chan struct{}
+}
+
+var errStopped = errors.New("the refresher has stopped")
+
+// Refresh replaces the broker now in a slot, or with 0 the oldest, and waits until its server
+// is deleted or cut off. If ctx ends after the request is in the journal, it is still carried out.
+func (r *Refresher) Refresh(ctx context.Context, slot int) error {
+	if slots := len(r.config.Cluster.Slots); slot < 0 || slot > slots {
+		return fmt.Errorf("the cluster has slots 1 to %d, and no slot %d", slots, slot)
+	}
+	done := make(chan struct{})
+	ask := func() {
+		r.waiters = append(r.waiters, waiter{r.request(slot), done})
+		r.commit()
+	}
+	// Each round waits for one thing: the cluster, the loop, and the replacement.
+	for _, round := range []struct {
+		until <-chan struct{}
+		inbox chan<- func()
+	}{{until: r.ready}, {inbox: r.inbox}, {until: done}} {
+		select {
+		case <-round.until:
+		case round.inbox <- ask:
+		case <-r.stopped:
+			return errStopped
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (r *Refresher) answerWaiters() {
+	r.waiters = slices.DeleteFunc(r.waiters, func(w waiter) bool {
+		gone := r.find(w.broker.Name) == nil || w.broker.Role == journal.Kept && w.broker.Quarantined
+		if gone {
+			close(w.done)
+		}
+		return gone
+	})
+}
