@@ -9,7 +9,8 @@ func simCommand() *cobra.Command {
 		GroupID: groupTry,
 	}
 	command.AddCommand(
-	// keep sorted
+		// keep sorted
+		simExposureCommand(),
 	)
 	return command
 }
