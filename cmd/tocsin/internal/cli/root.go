@@ -25,6 +25,8 @@ func commands() []*cobra.Command {
 		// keep sorted
 		gossipCommand(),
 		nodeCommand(),
+		policyCommand(),
+		sealCommand(),
 		simCommand(),
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -168,6 +169,13 @@ func (n Node) Errorf(format string, args ...any) {
 
 func (n Node) note(line, column int, message string) {
 	if len(n.file.problems) < maxProblems {
+		// A message may quote the file, whose control characters must not reach a terminal.
+		message = strings.Map(func(r rune) rune {
+			if unicode.IsControl(r) {
+				return ' '
+			}
+			return r
+		}, message)
 		n.file.problems = append(n.file.problems, Problem{line, column, message})
 	}
 }
