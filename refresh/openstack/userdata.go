@@ -23,8 +23,6 @@ var (
 )
 
 type cloudConfig struct {
-	// Users is empty so that cloud-init makes no account: nobody logs in to a broker.
-	Users        []string    `yaml:"users"`
 	SSHPasswords bool        `yaml:"ssh_pwauth"`
 	Files        []guestFile `yaml:"write_files"`
 	Commands     [][]string  `yaml:"runcmd"`

@@ -1,0 +1,156 @@
+//go:build linux
+
+package hypervisor
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Program is where a guest has tocsin.
+const Program = "/usr/local/bin/tocsin"
+
+const (
+	installer      = "/usr/local/sbin/tocsin-install"
+	credentialsDir = "/run/credentials"
+	restartDelay   = 200 * time.Millisecond
+	logTailBytes   = 4 << 10
+)
+
+// A Guest runs the one service that its user data enables, and starts it again if it ends.
+type Guest struct {
+	Name string
+	// UserData is the cloud-init document, and Unit the text of the service's unit as it was sent.
+	UserData, Unit string
+
+	root    string
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// Path says where one of the guest's files really is.
+func (g *Guest) Path(inside string) string { return filepath.Join(g.root, inside) }
+
+// Stop is like pulling the plug.
+func (g *Guest) Stop() {
+	g.stop()
+	g.running.Wait()
+}
+
+func boot(server Server, root, binary string) (*Guest, error) {
+	text, err := base64.StdEncoding.DecodeString(server.UserData)
+	if err != nil {
+		return nil, err
+	}
+	g := &Guest{Name: server.Name, UserData: string(text), root: root}
+	replacements := []string{"${CREDENTIALS_DIRECTORY}", g.Path(credentialsDir)}
+	for _, dir := range []string{"/etc/tocsin", "/var/lib/tocsin", "/usr/local/bin", credentialsDir} {
+		replacements = append(replacements, dir, g.Path(dir))
+		if err := os.MkdirAll(g.Path(dir), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	relocate := strings.NewReplacer(replacements...)
+	if err := errors.Join(os.Symlink(binary, g.Path(Program)), g.applyUserData(relocate)); err != nil {
+		return nil, err
+	}
+	unit := map[string]string{}
+	for line := range strings.Lines(relocate.Replace(g.Unit)) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		unit[key] = value
+	}
+	if unit["ExecStart"] == "" {
+		return nil, errors.New("the user data enables no service")
+	}
+	if name, source, ok := strings.Cut(unit["LoadCredential"], ":"); ok {
+		if err := os.Link(source, g.Path(credentialsDir+"/"+name)); err != nil {
+			return nil, err
+		}
+	}
+	log, err := os.Create(g.Path("log"))
+	if err != nil {
+		return nil, err
+	}
+	var ctx context.Context
+	ctx, g.stop = context.WithCancel(context.Background())
+	g.running.Go(func() {
+		defer log.Close()
+		supervise(ctx, strings.Fields(unit["ExecStart"]), unit["ConditionPathExists"], log)
+	})
+	return g, nil
+}
+
+// applyUserData does cloud-init's write_files. Of runcmd, it runs the installer and notes which unit is enabled.
+func (g *Guest) applyUserData(relocate *strings.Replacer) error {
+	var document struct {
+		Files    []struct{ Path, Content string } `yaml:"write_files"`
+		Commands [][]string                       `yaml:"runcmd"`
+	}
+	err := yaml.Unmarshal([]byte(g.UserData), &document)
+	for _, file := range document.Files {
+		path := g.Path(file.Path)
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(relocate.Replace(file.Content)), 0o600))
+		if slices.ContainsFunc(document.Commands, func(command []string) bool {
+			return slices.Contains(command, "enable") && slices.Contains(command, filepath.Base(path))
+		}) {
+			g.Unit = file.Content
+		}
+	}
+	for _, command := range document.Commands {
+		if err == nil && command[0] == installer {
+			err = g.install(command[1], command[2], relocate.Replace(command[3]))
+		}
+	}
+	return err
+}
+
+func (g *Guest) install(url, digest, path string) error {
+	if !strings.HasPrefix(url, "http://127.0.0.1:") {
+		return fmt.Errorf("%s is not on loopback", url)
+	}
+	command := exec.Command("sh", g.Path(installer), url, digest, path)
+	command.Env = []string{"PATH=" + os.Getenv("PATH")}
+	if output, err := command.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	return nil
+}
+
+func supervise(ctx context.Context, arguments []string, condition string, log *os.File) {
+	for {
+		if _, err := os.Stat(condition); condition == "" || err == nil {
+			command := exec.CommandContext(ctx, arguments[0], arguments[1:]...)
+			command.Env = []string{}
+			command.Stdout, command.Stderr = log, log
+			// A broker has a child for gossip, and neither may outlive the test.
+			command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+			command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
+			fmt.Fprintln(log, "the service ended:", command.Run())
+		}
+		select {
+		case <-time.After(restartDelay):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (g *Guest) lastWords() []byte {
+	log, err := os.ReadFile(g.Path("log"))
+	if err != nil {
+		return []byte(err.Error())
+	}
+	return log[max(0, len(log)-logTailBytes):]
+}

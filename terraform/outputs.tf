@@ -1,0 +1,32 @@
+output "slots" {
+  description = "The slots' public addresses, as `tocsin init --slots` takes them."
+  value       = join(",", [for slot in openstack_networking_floatingip_v2.slot : "${slot.address}:${var.ports.public}"])
+}
+
+output "refresher_address" {
+  description = "Where operators reach the refresher's server by SSH."
+  value       = openstack_networking_floatingip_v2.refresher.address
+}
+
+output "refresher_config" {
+  description = "The text of /etc/tocsin/refresher.yaml on that server. It holds no secret."
+  value       = local.refresher_config
+}
+
+output "metrics_targets" {
+  description = "What Prometheus should scrape, from inside operator_cidrs."
+  value = {
+    refresher = "${openstack_networking_floatingip_v2.refresher.address}:${var.ports.metrics}"
+    brokers   = [for slot in openstack_networking_floatingip_v2.slot : "${slot.address}:${var.ports.metrics}"]
+  }
+}
+
+output "network_id" {
+  description = "The brokers' network."
+  value       = local.network_id
+}
+
+output "security_group_ids" {
+  description = "The groups of the brokers and of the refresher, for adding rules."
+  value       = local.groups
+}

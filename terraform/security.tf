@@ -1,0 +1,84 @@
+resource "openstack_networking_secgroup_v2" "brokers" {
+  name                 = "${var.name}-brokers"
+  description          = "Tocsin brokers"
+  delete_default_rules = true
+
+  # Neutron will not delete this group while brokers exist. So a destroy that skips
+  # the teardown fails here, before it releases the addresses or erases the journal.
+  depends_on = [
+    openstack_networking_floatingip_v2.slot, openstack_blockstorage_volume_v3.journal,
+    openstack_networking_router_interface_v2.this, openstack_compute_servergroup_v2.brokers,
+  ]
+  timeouts {
+    delete = "1m"
+  }
+}
+
+resource "openstack_networking_secgroup_v2" "refresher" {
+  name                 = "${var.name}-refresher"
+  description          = "Tocsin refresher"
+  delete_default_rules = true
+}
+
+locals {
+  groups = {
+    brokers   = openstack_networking_secgroup_v2.brokers.id
+    refresher = openstack_networking_secgroup_v2.refresher.id
+  }
+  gossip_port = var.ports.peer + 1
+  download_ports = var.binary == null ? [] : [
+    tonumber(try(regex("^https?://[^/]+:([0-9]+)/", var.binary.url)[0], startswith(var.binary.url, "https") ? 443 : 80))
+  ]
+
+  # Each rule's other end is a range (cidr), one of the two groups (remote), or one of the module's floating IPs (address).
+  rule_list = flatten([
+    [for cidr in var.client_cidrs : { group = "brokers", direction = "ingress", protocol = "tcp", port = var.ports.public, cidr = cidr }],
+    [for cidr in var.operator_cidrs : [
+      { group = "refresher", direction = "ingress", protocol = "tcp", port = 22, cidr = cidr },
+      { group = "refresher", direction = "ingress", protocol = "tcp", port = var.ports.metrics, cidr = cidr },
+      { group = "brokers", direction = "ingress", protocol = "tcp", port = var.ports.metrics, cidr = cidr },
+    ]],
+
+    [for direction in ["ingress", "egress"] : [
+      { group = "brokers", direction = direction, protocol = "tcp", port = var.ports.peer, remote = "brokers" },
+      { group = "brokers", direction = direction, protocol = "tcp", port = local.gossip_port, remote = "brokers" },
+      { group = "brokers", direction = direction, protocol = "udp", port = local.gossip_port, remote = "brokers" },
+    ]],
+    { group = "refresher", direction = "egress", protocol = "tcp", port = var.ports.peer, remote = "brokers" },
+    { group = "brokers", direction = "ingress", protocol = "tcp", port = var.ports.peer, remote = "refresher" },
+
+    # The refresher's canary is an ordinary client: it goes out to the slots' addresses, and arrives from its own.
+    [for index in range(var.brokers) : { group = "refresher", direction = "egress", protocol = "tcp", port = var.ports.public, address = "slot-${index + 1}" }],
+    { group = "brokers", direction = "ingress", protocol = "tcp", port = var.ports.public, address = "refresher" },
+
+    [for cidr in var.service_cidrs : [
+      [for port in var.cloud_api_ports : { group = "refresher", direction = "egress", protocol = "tcp", port = port, cidr = cidr }],
+      [for group in ["brokers", "refresher"] : [
+        [for port in concat([53], local.download_ports) : { group = group, direction = "egress", protocol = "tcp", port = port, cidr = cidr }],
+        [for port in [53, 123] : { group = group, direction = "egress", protocol = "udp", port = port, cidr = cidr }],
+      ]],
+    ]],
+  ])
+
+  # Grouping by name drops duplicates, which Neutron refuses.
+  rules = {
+    for rule in local.rule_list :
+    "${rule.group} ${rule.direction} ${rule.protocol}/${rule.port} ${try(rule.cidr, rule.remote, "address of ${rule.address}")}" => rule...
+  }
+  addresses = merge(
+    { refresher = openstack_networking_floatingip_v2.refresher.address },
+    { for index, slot in openstack_networking_floatingip_v2.slot : "slot-${index + 1}" => slot.address },
+  )
+}
+
+resource "openstack_networking_secgroup_rule_v2" "this" {
+  for_each          = { for name, same in local.rules : name => same[0] }
+  security_group_id = local.groups[each.value.group]
+  direction         = each.value.direction
+  ethertype         = "IPv4"
+  protocol          = each.value.protocol
+  port_range_min    = each.value.port
+  port_range_max    = each.value.port
+  remote_group_id   = can(each.value.remote) ? local.groups[each.value.remote] : null
+  remote_ip_prefix  = can(each.value.address) ? "${local.addresses[each.value.address]}/32" : try(each.value.cidr, null)
+}
