@@ -35,13 +35,23 @@ type Guest struct {
 	// UserData is the cloud-init document, and Unit the text of the service's unit as it was sent.
 	UserData, Unit string
 
-	root    string
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	root, condition string
+	command         []string
+	stop            context.CancelFunc
+	running         sync.WaitGroup
 }
 
 // Path says where one of the guest's files really is.
 func (g *Guest) Path(inside string) string { return filepath.Join(g.root, inside) }
+
+// Start is like `systemctl start` for a service that is not running: it does nothing if the unit's condition fails.
+func (g *Guest) Start() {
+	var ctx context.Context
+	ctx, g.stop = context.WithCancel(context.Background())
+	if _, err := os.Stat(g.condition); g.condition == "" || err == nil {
+		g.running.Go(func() { g.supervise(ctx) })
+	}
+}
 
 // Stop is like pulling the plug.
 func (g *Guest) Stop() {
@@ -79,16 +89,8 @@ func boot(server Server, root, binary string) (*Guest, error) {
 			return nil, err
 		}
 	}
-	log, err := os.Create(g.Path("log"))
-	if err != nil {
-		return nil, err
-	}
-	var ctx context.Context
-	ctx, g.stop = context.WithCancel(context.Background())
-	g.running.Go(func() {
-		defer log.Close()
-		supervise(ctx, strings.Fields(unit["ExecStart"]), unit["ConditionPathExists"], log)
-	})
+	g.command, g.condition = strings.Fields(unit["ExecStart"]), unit["ConditionPathExists"]
+	g.Start()
 	return g, nil
 }
 
@@ -128,17 +130,20 @@ func (g *Guest) install(url, digest, path string) error {
 	return nil
 }
 
-func supervise(ctx context.Context, arguments []string, condition string, log *os.File) {
+func (g *Guest) supervise(ctx context.Context) {
+	log, err := os.OpenFile(g.Path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return // lastWords tells
+	}
+	defer log.Close()
 	for {
-		if _, err := os.Stat(condition); condition == "" || err == nil {
-			command := exec.CommandContext(ctx, arguments[0], arguments[1:]...)
-			command.Env = []string{}
-			command.Stdout, command.Stderr = log, log
-			// A broker has a child for gossip, and neither may outlive the test.
-			command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-			command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
-			fmt.Fprintln(log, "the service ended:", command.Run())
-		}
+		command := exec.CommandContext(ctx, g.command[0], g.command[1:]...)
+		command.Env = []string{}
+		command.Stdout, command.Stderr = log, log
+		// A broker has a child for gossip, and neither may outlive the test.
+		command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+		command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
+		fmt.Fprintln(log, "the service ended:", command.Run())
 		select {
 		case <-time.After(restartDelay):
 		case <-ctx.Done():
