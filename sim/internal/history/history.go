@@ -1,0 +1,104 @@
+// Package history records what clients saw and brokers signed during a run, and judges it.
+//
+// It imports nothing of Tocsin, so that no mistake of the verifier can be repeated here.
+package history
+
+import "time"
+
+// Version is that of a saved history.
+const Version = 1
+
+// A History is one run as seen from outside. Times count from its start.
+type History struct {
+	Version      int           `json:"version"`
+	Publications []Publication `json:"publications"`
+	Readers      []Reader      `json:"readers"`
+
+	// Quorum is 2f+1.
+	Quorum  int      `json:"quorum"`
+	Votes   []Vote   `json:"votes"`
+	Answers []Answer `json:"answers"`
+	Epochs  []Epoch  `json:"epochs"`
+
+	// Calm is when the last crash, partition and delay was undone. Intruders may remain.
+	Calm time.Duration `json:"calm_ns"`
+	// Recovered is when all that was published by then had been settled and read, or 0 for never.
+	Recovered time.Duration `json:"recovered_ns"`
+	// RecoveryBound is how long that may take.
+	RecoveryBound time.Duration `json:"recovery_bound_ns"`
+}
+
+// A Notification is what a publisher said. No two that are published in a run share a name.
+type Notification struct {
+	Name      string `json:"name"`
+	Publisher string `json:"publisher"`
+	Service   string `json:"service"`
+	// Content spells out every other field.
+	Content string `json:"content"`
+}
+
+// A Publication is one attempt to publish. Each publisher's are listed in the order that it sent them.
+type Publication struct {
+	Notification
+	Sent time.Duration `json:"sent_ns"`
+	// Offset is 0 unless the cluster acknowledged it.
+	Offset       uint64        `json:"offset,omitempty"`
+	Acknowledged time.Duration `json:"acknowledged_ns,omitempty"`
+	Error        string        `json:"error,omitempty"`
+}
+
+// A Role says how much a reader is owed.
+type Role string
+
+const (
+	// Live readers ran throughout, and are owed everything.
+	Live Role = "live"
+	// The Auditor reads the ledger afresh at the end, and is owed everything that anyone was ever shown.
+	Auditor Role = "auditor"
+	// A Visitor may stop at any point.
+	Visitor Role = "visitor"
+)
+
+// A Reader is one subscription from the beginning of the channel.
+type Reader struct {
+	Name string `json:"name"`
+	Role Role   `json:"role"`
+	// Service is its filter, or empty.
+	Service    string     `json:"service,omitempty"`
+	Deliveries []Delivery `json:"deliveries"`
+	// Error is why the subscription ended by itself.
+	Error string `json:"error,omitempty"`
+}
+
+// A Delivery is a notification that a client handed over.
+type Delivery struct {
+	Notification
+	Offset uint64        `json:"offset"`
+	At     time.Duration `json:"at_ns"`
+}
+
+// A Vote is a witness or commit that a broker sent. Honest says that it had not been compromised by then.
+type Vote struct {
+	Instance string `json:"instance"`
+	Honest   bool   `json:"honest"`
+	Epoch    uint64 `json:"epoch"`
+	Commit   bool   `json:"commit,omitempty"`
+	Size     uint64 `json:"size"`
+	Root     string `json:"root"`
+}
+
+// An Answer is an honest broker's reply to a wedge.
+type Answer struct {
+	Instance string `json:"instance"`
+	Epoch    uint64 `json:"epoch"`
+	LockSize uint64 `json:"lock_size"`
+}
+
+// An Epoch is a roster that the refresher sent out.
+type Epoch struct {
+	Number    uint64        `json:"number"`
+	Hash      string        `json:"hash"`
+	BaseSize  uint64        `json:"base_size"`
+	Instances []string      `json:"instances"`
+	At        time.Duration `json:"at_ns"`
+}
