@@ -1,0 +1,87 @@
+package world
+
+import (
+	"io"
+	"math/rand/v2"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/node"
+	"github.com/tocsin/tocsin/signing"
+	"github.com/tocsin/tocsin/sim/internal/simnet"
+)
+
+// copy returns a stopped server with all that is on this one's disk, synced or not.
+func (s *Server) copy(kind Kind) *Server {
+	s.faulty.Store(true)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	everything := vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: rand.New(rand.NewPCG(0, 0))} //nolint:gosec // Nothing is left to chance.
+	other := &Server{Name: s.Name, Slot: s.Slot, Kind: kind, world: s.world, config: s.config, keys: s.keys, link: s.link, disk: s.disk.CrashClone(everything)}
+	other.faulty.Store(true)
+	return other
+}
+
+// Twin starts a second, unmodified broker with this one's identity.
+func (s *Server) Twin() (*Server, error) {
+	s.keys.Share()
+	twin := s.copy(Twin)
+	s.world.add(twin)
+	return twin, twin.Start()
+}
+
+// Steal copies the disk, and with it whatever keys are still there, to a server that is not started.
+func (s *Server) Steal() (*Server, error) {
+	ghost := s.copy(Ghost)
+	contents, err := readAll(ghost.disk, brokerDir)
+	ghost.keys = s.keys.FoundIn(contents)
+	s.world.add(ghost)
+	return ghost, err
+}
+
+// Haunt starts a ghost on a network, and returns the roster that it wakes with.
+func (s *Server) Haunt(network *simnet.Network) (*signing.Roster, error) {
+	if err := s.startOn(network); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.life.node.View().Roster, nil
+}
+
+func signedRoster(broker *node.Node) *api.SignedRoster {
+	if roster := broker.View().Roster; roster != nil {
+		return roster.Signed
+	}
+	return nil
+}
+
+// readAll joins the contents of every file below a path.
+func readAll(disk vfs.FS, path string) ([]byte, error) {
+	info, err := disk.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.IsDir() {
+		file, err := disk.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		return io.ReadAll(file)
+	}
+	names, err := disk.List(path)
+	if err != nil {
+		return nil, err
+	}
+	var contents []byte
+	for _, name := range names {
+		more, err := readAll(disk, disk.PathJoin(path, name))
+		if err != nil {
+			return nil, err
+		}
+		contents = append(contents, more...)
+	}
+	return contents, nil
+}
