@@ -16,11 +16,12 @@ const (
 	Durability   = "durability"
 	Recovery     = "recovery"
 	Consistency  = "consistent-votes"
+	Blame        = "blame"
 )
 
 // Properties lists them all.
 func Properties() []string {
-	return []string{Agreement, Integrity, Order, ExactlyOnce, Completeness, Filtering, Durability, Recovery, Consistency}
+	return []string{Agreement, Integrity, Order, ExactlyOnce, Completeness, Filtering, Durability, Recovery, Consistency, Blame}
 }
 
 // A Violation is one breach of one property.
@@ -33,6 +34,7 @@ type claim struct {
 	Notification
 	offset uint64
 	holder string
+	at     time.Duration
 }
 
 type checker struct {
@@ -41,17 +43,17 @@ type checker struct {
 	found  []Violation
 }
 
-// Check returns every violation in a history.
+// Check returns every violation in a history, which may still be growing.
 func Check(h *History) []Violation {
 	c := &checker{History: h}
 	for _, p := range h.Publications {
 		if p.Offset != 0 {
-			c.claims = append(c.claims, claim{p.Notification, p.Offset, "the receipt of " + p.Publisher})
+			c.claims = append(c.claims, claim{p.Notification, p.Offset, "the receipt of " + p.Publisher, p.Acknowledged})
 		}
 	}
 	for _, reader := range h.Readers {
 		for _, d := range reader.Deliveries {
-			c.claims = append(c.claims, claim{d.Notification, d.Offset, reader.Name})
+			c.claims = append(c.claims, claim{d.Notification, d.Offset, reader.Name, d.At})
 		}
 	}
 	c.checkClaims()
@@ -63,6 +65,11 @@ func Check(h *History) []Violation {
 	c.checkRecovery()
 	c.checkVotes()
 	c.checkEpochs()
+	for _, accusation := range h.Accusations {
+		if accusation.Honest {
+			c.report(Blame, "%s called %s a liar, and it was honest", accusation.Accuser, accusation.Instance)
+		}
+	}
 	return c.found
 }
 
@@ -137,9 +144,9 @@ func (c *checker) checkNothingMissing(reader Reader) {
 	if reader.Role == Auditor {
 		property = Durability
 	}
-	owedAll := reader.Role == Auditor && reader.Error == "" || reader.Role == Live && c.Recovered != 0
 	for _, known := range c.claims {
-		if reader.wants(known.Notification) && !accounted[known.Name] && (owedAll || known.offset < last) {
+		owed := known.offset < last || reader.Finished && known.at < reader.Began || reader.Role == Live && c.Recovered && known.at < c.Calm
+		if owed && reader.wants(known.Notification) && !accounted[known.Name] {
 			c.report(property, "%s never got %s, which has offset %d to %s", reader.Name, known.Name, known.offset, known.holder)
 			accounted[known.Name], offsets[known.offset] = true, true
 		}
@@ -152,10 +159,15 @@ func (c *checker) checkNothingMissing(reader Reader) {
 
 func (c *checker) checkRecovery() {
 	switch {
-	case c.Recovered == 0:
+	case c.Ended != 0 && !c.Recovered:
 		c.report(Recovery, "publishers and readers had not caught up %v after the faults ended", c.RecoveryBound)
-	case c.Recovered-c.Calm > c.RecoveryBound:
-		c.report(Recovery, "catching up took %v, over the bound of %v", (c.Recovered - c.Calm).Round(time.Millisecond), c.RecoveryBound)
+	case c.Ended-c.Calm > c.RecoveryBound:
+		c.report(Recovery, "catching up took %v, over the bound of %v", (c.Ended - c.Calm).Round(time.Millisecond), c.RecoveryBound)
+	}
+	for _, p := range c.Publications {
+		if p.TurnedDown {
+			c.report(Recovery, "%s was valid, and was turned down: %s", p.Name, p.Error)
+		}
 	}
 	for _, reader := range c.Readers {
 		if reader.Error != "" && reader.Role != Visitor {

@@ -10,8 +10,8 @@ import (
 // sound returns a history without fault: six notifications of two services, and two epochs.
 func sound() *History {
 	h := &History{
-		Quorum: 3, Calm: time.Second, Recovered: 2 * time.Second, RecoveryBound: 5 * time.Second,
-		Readers: []Reader{{Name: "all", Role: Live}, {Name: "odd", Role: Live, Service: "s1"}, {Name: "auditor", Role: Auditor}},
+		Quorum: 3, Calm: time.Second, Ended: 2 * time.Second, Recovered: true, RecoveryBound: 5 * time.Second,
+		Readers: []Reader{{Name: "all", Role: Live}, {Name: "odd", Role: Live, Service: "s1"}, {Name: "auditor", Role: Auditor, Began: time.Second, Finished: true}},
 		Epochs:  []Epoch{{Number: 1, Hash: "one"}, {Number: 2, Hash: "two", BaseSize: 7}},
 	}
 	for i := 1; i <= 6; i++ {
@@ -61,20 +61,22 @@ func TestEachPropertyCanFail(t *testing.T) {
 		"a repeat": {func(h *History) {
 			h.Readers[odd].Deliveries = append(h.Readers[odd].Deliveries, h.Readers[odd].Deliveries[2])
 		}, []string{ExactlyOnce}},
-		"a skip under a filter": {func(h *History) { lose(h, odd, 1) }, []string{Completeness}},
-		"a visitor's skip":      {func(h *History) { h.Readers[odd].Role = Visitor; lose(h, odd, 1) }, []string{Completeness}},
-		"a missing tail":        {func(h *History) { lose(h, all, 5) }, []string{Completeness}},
-		"a hole that all share": {func(h *History) { h.Publications[1].Offset = 0; lose(h, all, 1); lose(h, auditor, 1) }, []string{Completeness}},
-		"no filter":             {func(h *History) { h.Readers[odd].Deliveries = h.Readers[all].Deliveries }, []string{Filtering}},
-		"acknowledged and lost": {func(h *History) { lose(h, auditor, 5) }, []string{Durability}},
-		"delivered and lost":    {func(h *History) { h.Publications[5].Offset = 0; lose(h, auditor, 5) }, []string{Durability}},
-		"a short base":          {func(h *History) { h.Epochs[1].BaseSize = 6 }, []string{Durability}},
-		"no recovery":           {func(h *History) { h.Recovered = 0 }, []string{Recovery}},
-		"slow recovery":         {func(h *History) { h.Recovered = time.Minute }, []string{Recovery}},
-		"a reader gives up":     {func(h *History) { h.Readers[auditor].Error = "gap" }, []string{Recovery}},
-		"an honest double vote": {func(h *History) { h.Votes = append(h.Votes, Vote{"a", true, 1, false, 7, "y"}) }, []string{Consistency}},
-		"a forgotten lock":      {func(h *History) { h.Answers[1].LockSize = 6 }, []string{Consistency}},
-		"two rosters":           {func(h *History) { h.Epochs = append(h.Epochs, Epoch{Number: 2, Hash: "too", BaseSize: 7}) }, []string{Consistency}},
+		"a skip under a filter":   {func(h *History) { lose(h, odd, 1) }, []string{Completeness}},
+		"a visitor's skip":        {func(h *History) { h.Readers[odd].Role = Visitor; lose(h, odd, 1) }, []string{Completeness}},
+		"a missing tail":          {func(h *History) { lose(h, all, 5) }, []string{Completeness}},
+		"a hole that all share":   {func(h *History) { h.Publications[1].Offset = 0; lose(h, all, 1); lose(h, auditor, 1) }, []string{Completeness}},
+		"no filter":               {func(h *History) { h.Readers[odd].Deliveries = h.Readers[all].Deliveries }, []string{Filtering}},
+		"acknowledged and lost":   {func(h *History) { lose(h, auditor, 5) }, []string{Durability}},
+		"delivered and lost":      {func(h *History) { h.Publications[5].Offset = 0; lose(h, auditor, 5) }, []string{Durability}},
+		"a short base":            {func(h *History) { h.Epochs[1].BaseSize = 6 }, []string{Durability}},
+		"no recovery":             {func(h *History) { h.Recovered = false }, []string{Recovery}},
+		"slow recovery":           {func(h *History) { h.Ended = time.Minute }, []string{Recovery}},
+		"a reader gives up":       {func(h *History) { h.Readers[auditor].Error = "gap" }, []string{Recovery}},
+		"an honest double vote":   {func(h *History) { h.Votes = append(h.Votes, Vote{"a", true, 1, false, 7, "y"}) }, []string{Consistency}},
+		"a valid publish refused": {func(h *History) { h.Publications = append(h.Publications, Publication{TurnedDown: true}) }, []string{Recovery}},
+		"an honest broker blamed": {func(h *History) { h.Accusations = []Accusation{{"all", "a", false}, {"all", "b", true}} }, []string{Blame}},
+		"a forgotten lock":        {func(h *History) { h.Answers[1].LockSize = 6 }, []string{Consistency}},
+		"two rosters":             {func(h *History) { h.Epochs = append(h.Epochs, Epoch{Number: 2, Hash: "too", BaseSize: 7}) }, []string{Consistency}},
 	}
 	failed := map[string]bool{}
 	for name, c := range cases {

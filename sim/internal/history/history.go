@@ -13,6 +13,7 @@ type History struct {
 	Version      int           `json:"version"`
 	Publications []Publication `json:"publications"`
 	Readers      []Reader      `json:"readers"`
+	Accusations  []Accusation  `json:"accusations"`
 
 	// Quorum is 2f+1.
 	Quorum  int      `json:"quorum"`
@@ -22,8 +23,10 @@ type History struct {
 
 	// Calm is when the last crash, partition and delay was undone. Intruders may remain.
 	Calm time.Duration `json:"calm_ns"`
-	// Recovered is when all that was published by then had been settled and read, or 0 for never.
-	Recovered time.Duration `json:"recovered_ns"`
+	// Ended is when the wait for recovery ended, or 0 if the run did not get that far.
+	Ended time.Duration `json:"ended_ns"`
+	// Recovered says that by then each publisher had got through, and every reader had caught up.
+	Recovered bool `json:"recovered"`
 	// RecoveryBound is how long that may take.
 	RecoveryBound time.Duration `json:"recovery_bound_ns"`
 }
@@ -45,6 +48,8 @@ type Publication struct {
 	Offset       uint64        `json:"offset,omitempty"`
 	Acknowledged time.Duration `json:"acknowledged_ns,omitempty"`
 	Error        string        `json:"error,omitempty"`
+	// TurnedDown says that the client took the error for the cluster's verdict.
+	TurnedDown bool `json:"turned_down,omitempty"`
 }
 
 // A Role says how much a reader is owed.
@@ -66,6 +71,9 @@ type Reader struct {
 	// Service is its filter, or empty.
 	Service    string     `json:"service,omitempty"`
 	Deliveries []Delivery `json:"deliveries"`
+	// An auditor that is Finished has read all that the ledger held when it Began.
+	Began    time.Duration `json:"began_ns,omitempty"`
+	Finished bool          `json:"finished,omitempty"`
 	// Error is why the subscription ended by itself.
 	Error string `json:"error,omitempty"`
 }
@@ -75,6 +83,13 @@ type Delivery struct {
 	Notification
 	Offset uint64        `json:"offset"`
 	At     time.Duration `json:"at_ns"`
+}
+
+// An Accusation is a client or the refresher calling a broker a proven liar.
+type Accusation struct {
+	Accuser  string `json:"accuser"`
+	Instance string `json:"instance"`
+	Honest   bool   `json:"honest"`
 }
 
 // A Vote is a witness or commit that a broker sent. Honest says that it had not been compromised by then.

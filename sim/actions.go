@@ -1,0 +1,194 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tocsin/tocsin/sim/internal/simnet"
+	"github.com/tocsin/tocsin/sim/internal/world"
+)
+
+// An action is what a step can do.
+type action struct {
+	// needs and takes list the step's required and optional fields.
+	needs, takes string
+	// alsoOn is what "on" may name besides brokers.
+	alsoOn Names
+	do     func(*run, context.Context, Step) error
+}
+
+var actions = map[string]action{
+	"wait":          {needs: "for", do: (*run).wait},
+	"await":         {needs: "until", takes: "for count", do: (*run).awaitCondition},
+	"compromise":    {needs: "on with", do: onEach((*run).compromise)},
+	"twin":          {needs: "on", do: onEach((*run).twin)},
+	"crash":         {needs: "on", alsoOn: Names{theRefresher}, do: (*run).crash},
+	"restart":       {needs: "on", alsoOn: Names{theRefresher}, do: (*run).restart},
+	"partition":     {needs: "sides", do: (*run).partition},
+	"freeze":        {needs: "on", alsoOn: hostNames, do: (*run).freeze},
+	"slow":          {needs: "on by", alsoOn: hostNames, do: (*run).slow},
+	"lose":          {needs: "messages", takes: "from to", do: (*run).lose},
+	"heal":          {do: (*run).heal},
+	"refresh":       {needs: "on", do: onEach((*run).refresh)},
+	"start-refresh": {needs: "on", do: onEach((*run).startRefresh)},
+	"pause-load":    {do: (*run).pauseLoad},
+	"resume-load":   {do: (*run).resumeLoad},
+	"publish":       {takes: "count", do: (*run).publish},
+	"subscribe":     {needs: "on", do: onEach((*run).subscribe)},
+	"trust":         {needs: "on", do: onEach((*run).trust)},
+	"steal":         {needs: "on", do: onEach((*run).steal)},
+	"wake":          {do: (*run).wake},
+	"impersonate":   {needs: "for", do: (*run).impersonate},
+}
+
+var errNoTarget = errors.New("the step found no broker to act on")
+
+func onEach(do func(*run, context.Context, Step, *world.Server) error) func(*run, context.Context, Step) error {
+	return func(r *run, ctx context.Context, step Step) error {
+		servers, err := r.servers(ctx, step.On)
+		if err == nil && len(servers) == 0 && !slices.Contains(step.On, theRefresher) && !r.scenario.Unaimed {
+			return errNoTarget
+		}
+		for _, server := range servers {
+			err = cmp.Or(err, do(r, ctx, step, server))
+		}
+		return err
+	}
+}
+
+func (r *run) wait(ctx context.Context, step Step) error {
+	select {
+	case <-time.After(step.For):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+func (r *run) compromise(_ context.Context, step Step, server *world.Server) error {
+	for _, name := range step.With {
+		r.record.compromised(server, name)
+		implant := server.Compromise(r.behaviours[name]())
+		r.aimed = append(r.aimed, aimedFault{name, func() bool { return implant.Fired.Load() > 0 }})
+	}
+	return nil
+}
+
+func (r *run) twin(_ context.Context, _ Step, server *world.Server) error {
+	r.record.compromised(server, "twin")
+	twin, err := server.Twin()
+	r.aimed = append(r.aimed, aimedFault{"twin", func() bool { return r.record.hasVoted(twin) }})
+	return err
+}
+
+func (r *run) crash(ctx context.Context, step Step) error {
+	err := onEach(func(r *run, _ context.Context, _ Step, server *world.Server) error {
+		if server.Crash() {
+			r.record.note(server.Slot, "%v loses power", server)
+		}
+		return nil
+	})(r, ctx, step)
+	if slices.Contains(step.On, theRefresher) {
+		r.world.StopRefresher()
+		r.record.note(0, "the refresher stops")
+	}
+	return err
+}
+
+func (r *run) restart(ctx context.Context, step Step) error {
+	r.record.note(0, "restart %s", strings.Join(step.On, ", "))
+	err := onEach(func(_ *run, _ context.Context, _ Step, server *world.Server) error { return server.Start() })(r, ctx, step)
+	if slices.Contains(step.On, theRefresher) {
+		err = cmp.Or(err, r.world.StartRefresher())
+	}
+	return err
+}
+
+// partition replaces any earlier one. Whoever it leaves out reaches every side.
+func (r *run) partition(ctx context.Context, step Step) error {
+	sides := map[*world.Server]int{}
+	others := 0
+	for i, names := range step.Sides {
+		servers, err := r.servers(ctx, names)
+		if err != nil {
+			return err
+		}
+		for _, server := range servers {
+			sides[server] = i + 1
+		}
+		if slices.Contains(names, theOthers) {
+			others = i + 1
+		}
+	}
+	for _, host := range hostNames {
+		side := 1 + slices.IndexFunc(step.Sides, func(names Names) bool { return slices.Contains(names, host) })
+		if _, err := r.relink(ctx, Names{host}, func(link *simnet.Link) { link.Side = side }); err != nil {
+			return err
+		}
+	}
+	for _, server := range r.world.Servers() {
+		server.Relink(func(link *simnet.Link) { link.Side = cmp.Or(sides[server], others) })
+	}
+	r.record.note(0, "partition %v", step.Sides)
+	return nil
+}
+
+func (r *run) freeze(ctx context.Context, step Step) error {
+	r.record.note(0, "freeze %s", strings.Join(step.On, ", "))
+	_, err := r.relink(ctx, step.On, func(link *simnet.Link) { link.Frozen = true })
+	return err
+}
+
+func (r *run) slow(ctx context.Context, step Step) error {
+	r.record.note(0, "slow %s by %v", strings.Join(step.On, ", "), step.By)
+	_, err := r.relink(ctx, step.On, func(link *simnet.Link) { link.Delay = step.By })
+	return err
+}
+
+func (r *run) heal(ctx context.Context, _ Step) error {
+	r.record.note(0, "the network heals")
+	lossy := r.losses.clear()
+	servers, err := r.relink(ctx, append(Names{allBrokers}, hostNames...), func(link *simnet.Link) { *link = simnet.Link{} })
+	for _, server := range servers {
+		// A real stream loses nothing without breaking, and that is the sender's cue to say it again.
+		if lossy {
+			server.Reconnect()
+		}
+	}
+	return err
+}
+
+func (r *run) refresh(ctx context.Context, _ Step, server *world.Server) error {
+	ctx, cancel := context.WithTimeout(ctx, r.scenario.Recovery)
+	defer cancel()
+	return r.world.Refresh(ctx, server.Slot)
+}
+
+func (r *run) startRefresh(ctx context.Context, _ Step, server *world.Server) error {
+	r.background.Go(func() {
+		if err := r.world.Refresh(ctx, server.Slot); err != nil && ctx.Err() == nil {
+			r.record.note(server.Slot, "the refresh was not completed: %v", err)
+		}
+	})
+	return nil
+}
+
+func (r *run) pauseLoad(context.Context, Step) error {
+	r.load.paused.Store(true)
+	return nil
+}
+
+func (r *run) resumeLoad(context.Context, Step) error {
+	r.load.paused.Store(false)
+	return nil
+}
+
+func (r *run) publish(ctx context.Context, step Step) error {
+	for range max(step.Count, 1) {
+		r.load.sites[0].send(ctx)
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/signing"
+	"github.com/tocsin/tocsin/sim/fault"
+	"github.com/tocsin/tocsin/sim/internal/history"
+	"github.com/tocsin/tocsin/sim/internal/simnet"
+	"github.com/tocsin/tocsin/sim/internal/tap"
+	"github.com/tocsin/tocsin/sim/internal/world"
+)
+
+var errNothingStolen = errors.New("no disk has been stolen")
+
+// steal copies a broker's disk, with whatever keys it holds at this moment, for later.
+func (r *run) steal(_ context.Context, _ Step, server *world.Server) error {
+	r.record.compromised(server, "steal")
+	ghost, err := server.Steal()
+	r.ghosts = append(r.ghosts, ghost)
+	return err
+}
+
+// wake starts the stolen copies on the cluster's own network, where they call their old peers.
+func (r *run) wake(context.Context, Step) error {
+	if len(r.ghosts) == 0 {
+		return errNothingStolen
+	}
+	for _, ghost := range r.ghosts {
+		r.record.note(ghost.Slot, "%v wakes", ghost)
+		implant := ghost.Compromise(r.behaviours["silent"]())
+		r.aimed = append(r.aimed, aimedFault{"the woken broker", func() bool { return implant.Fired.Load() > 0 }})
+		if err := ghost.Start(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// impersonate gives a client that has only the cluster file a network on which the stolen copies
+// hold the slots' addresses. They tell one lie together, under each of their rosters in turn.
+func (r *run) impersonate(ctx context.Context, step Step) error {
+	if len(r.ghosts) == 0 {
+		return errNothingStolen
+	}
+	network := simnet.New()
+	var rosters []*signing.Roster
+	for _, ghost := range r.ghosts {
+		roster, err := ghost.Haunt(network)
+		if err != nil {
+			return err
+		}
+		if roster != nil && !slices.ContainsFunc(rosters, func(known *signing.Roster) bool { return known.Hash == roster.Hash }) {
+			rosters = append(rosters, roster)
+		}
+	}
+	if len(rosters) == 0 {
+		return errors.New("no stolen disk holds a roster")
+	}
+	var lies []*tap.Implant
+	for _, ghost := range r.ghosts {
+		lies = append(lies, ghost.Compromise(fault.Tamper()))
+	}
+	r.aimed = append(r.aimed, aimedFault{"the impersonation", func() bool {
+		return slices.ContainsFunc(lies, func(lie *tap.Implant) bool { return lie.Fired.Load() > 0 })
+	}})
+	for _, roster := range rosters {
+		if err := r.impersonateRoster(ctx, network, roster, step.For); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) impersonateRoster(ctx context.Context, network *simnet.Network, roster *signing.Roster, span time.Duration) error {
+	r.record.note(0, "%d stolen brokers pose as epoch %d", len(r.ghosts), roster.Epoch)
+	var claims []*tap.Implant
+	for _, ghost := range r.ghosts {
+		claims = append(claims, ghost.Compromise(claimRoster(roster)))
+	}
+	visit, leave := context.WithCancel(ctx)
+	defer leave()
+	stale, err := r.connect(visit, network.Host("stale", simnet.Link{}), nil)
+	if err != nil {
+		return err
+	}
+	r.startReader(visit, stale, history.Reader{Name: fmt.Sprint("the stale client of epoch ", roster.Epoch), Role: history.Visitor})
+	err = r.await(ctx, "the stale client to hear from every stolen broker", func() bool {
+		return !slices.ContainsFunc(claims, func(claim *tap.Implant) bool { return claim.Fired.Load() == 0 })
+	})
+	if err != nil {
+		return err
+	}
+	return r.wait(ctx, Step{For: span})
+}
+
+// claimRoster answers clients as a member of the given roster, with the best key that the intruder has.
+func claimRoster(roster *signing.Roster) fault.Behaviour {
+	return fault.Func(func(intruder fault.Intruder, message *fault.Message) {
+		switch body := message.Body.(type) {
+		case *api.Hello:
+			body.Roster = roster.Signed
+			intruder.Fired()
+		case *api.StatusReply:
+			body.Roster, body.Head = roster.Signed, roster.Attest(intruder.Key(roster), intruder.Slot(), signing.HeadStatement, body.Head.GetBody())
+			intruder.Fired()
+		}
+	})
+}

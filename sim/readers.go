@@ -1,0 +1,126 @@
+package sim
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/signing"
+	"github.com/tocsin/tocsin/sim/internal/history"
+	"github.com/tocsin/tocsin/sim/internal/simnet"
+	"github.com/tocsin/tocsin/sim/internal/world"
+)
+
+// sourceTries makes it all but certain that a client which picks at random picks a given one of seven.
+const sourceTries = 200
+
+// subscribe adds a live reader whose source is the server. Clients choose their own, so it may take several.
+func (r *run) subscribe(ctx context.Context, _ Step, server *world.Server) error {
+	for range sourceTries {
+		before := r.record.timesSourced(server)
+		hit := func() bool { return r.record.timesSourced(server) > before }
+		reading, leave := context.WithCancel(ctx)
+		r.visitors++
+		index := r.startReader(reading, r.load.sites[0].client, history.Reader{Name: fmt.Sprint("newcomer-", r.visitors), Role: history.Visitor, Service: services[0]})
+		var err error
+		if !r.scenario.Unaimed {
+			err = r.await(ctx, "a new subscriber's first delivery", func() bool { return hit() || r.record.hasDelivered(index) })
+		}
+		if err != nil || hit() || r.scenario.Unaimed {
+			r.record.update(func(h *history.History) { h.Readers[index].Role = history.Live })
+			context.AfterFunc(ctx, leave)
+			return err
+		}
+		leave()
+	}
+	return fmt.Errorf("none of %d subscribers took slot %d for its source", sourceTries, server.Slot)
+}
+
+func (r *recorder) hasDelivered(reader int) bool {
+	return locked(r, func() bool { return len(r.history.Readers[reader].Deliveries) > 0 })
+}
+
+// trust adds a reader that believes one broker, as a client of plain Raft would.
+func (r *run) trust(ctx context.Context, _ Step, server *world.Server) error {
+	cluster := r.world.Cluster
+	secure := credentials.NewTLS(&tls.Config{RootCAs: cluster.CertPool(), ServerName: signing.ServerName, MinVersion: tls.VersionTLS13})
+	options := append(world.DialOptions(r.world.Network.Host("trusting", simnet.Link{})), grpc.WithTransportCredentials(secure))
+	conn, err := grpc.NewClient("passthrough:///"+cluster.Slots[server.Slot-1], options...)
+	if err != nil {
+		return err
+	}
+	index := r.record.addReader(history.Reader{Name: fmt.Sprint("the client that trusts slot ", server.Slot), Role: history.Visitor})
+	r.aimed = append(r.aimed, aimedFault{"the trusting client", func() bool { return r.record.hasDelivered(index) }})
+	r.background.Go(func() {
+		defer conn.Close()
+		err := r.readTrustingly(ctx, api.NewBrokerClient(conn), server.Slot, index)
+		r.record.update(func(h *history.History) { h.Readers[index].Error = err.Error() })
+	})
+	return nil
+}
+
+func openAttach(cluster signing.ClusterID, slot int) ([]byte, error) {
+	subscription, err := proto.Marshal(&api.Subscription{Channel: client.DefaultChannel})
+	if err != nil {
+		return nil, err
+	}
+	share, err := signing.NewShare()
+	if err != nil {
+		return nil, err
+	}
+	chain := signing.NewChain(subscription, nil)
+	return proto.Marshal(&api.Attach{
+		Version: 1, Cluster: cluster[:], Slot: uint32(slot), Subscription: subscription, Digest: chain.Digest[:], Share: share.PublicKey().Bytes(), Source: true,
+	})
+}
+
+func (r *run) readTrustingly(ctx context.Context, broker api.BrokerClient, slot, reader int) error {
+	attach, err := openAttach(r.world.Cluster.ID, slot)
+	if err != nil {
+		return err
+	}
+	stream, err := broker.Read(ctx)
+	if err != nil {
+		return err
+	}
+	if err := stream.Send(&api.ReadRequest{Step: &api.ReadRequest_Attach{Attach: attach}}); err != nil {
+		return err
+	}
+	for {
+		reply, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		batch := new(api.Outputs)
+		if err := proto.Unmarshal(reply.Outputs, batch); err != nil {
+			return err
+		}
+		for _, encoded := range batch.Outputs {
+			if err := r.believe(reader, encoded); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (r *run) believe(reader int, encoded []byte) error {
+	output, n := new(api.Output), new(api.Notification)
+	if err := proto.Unmarshal(encoded, output); err != nil {
+		return err
+	}
+	if err := proto.Unmarshal(output.Notification, n); err != nil {
+		return err
+	}
+	believed := client.Notification{Service: n.Service, Type: n.Type, Subtype: n.Subtype, Value: client.Number(n.GetNumber()), Attributes: map[string]client.Value{}}
+	for _, attribute := range n.Attributes {
+		believed.Attributes[attribute.Name] = client.Text(attribute.GetText())
+	}
+	r.record.deliver(reader, describe(believed, output.Publisher), output.Offset)
+	return nil
+}

@@ -1,0 +1,151 @@
+package sim
+
+import (
+	"bytes"
+	"embed"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	scenarioVersion  = 1
+	maxScenarioBytes = 1 << 20
+)
+
+// A Scenario is one experiment. Zero fields take their defaults.
+type Scenario struct {
+	Version     int    `yaml:"version"`
+	Name        string `yaml:"name"`
+	Description string `yaml:"description,omitempty"`
+	// Brokers is 4, the default, or 7.
+	Brokers int `yaml:"brokers,omitempty"`
+	// Refresh is the time between scheduled replacements. By default there are none.
+	Refresh time.Duration `yaml:"refresh,omitempty"`
+	// Election is the brokers' election timeout, which the refresher's timeouts follow. The default is 500 ms.
+	Election time.Duration `yaml:"election,omitempty"`
+	// Rate is notifications a second from each of the two publishers. The default is 20.
+	Rate int `yaml:"rate,omitempty"`
+	// Recovery bounds each wait, and the catching up at the end. The default is 90 s.
+	Recovery time.Duration `yaml:"recovery,omitempty"`
+	// Expect makes the scenario a control: it passes only if each of these properties is violated.
+	Expect []string `yaml:"expect,omitempty,flow"`
+	// Unaimed excuses faults that found nothing to act on, as in a random schedule.
+	Unaimed bool   `yaml:"unaimed,omitempty"`
+	Steps   []Step `yaml:"steps"`
+}
+
+// A Step is one action. Do names it, and decides which other fields apply.
+type Step struct {
+	Do string `yaml:"do"`
+	// On names whom it is done to: a slot number, "leader", "follower", "refresher" and so on.
+	On Names `yaml:"on,omitempty,flow"`
+	// With names behaviours.
+	With Names `yaml:"with,omitempty,flow"`
+	// Until names a condition to await.
+	Until string `yaml:"until,omitempty"`
+	// Sides are the parts of a partition.
+	Sides []Names `yaml:"sides,omitempty,flow"`
+	// Messages, From and To choose what to lose.
+	Messages Names         `yaml:"messages,omitempty,flow"`
+	From     Names         `yaml:"from,omitempty,flow"`
+	To       Names         `yaml:"to,omitempty,flow"`
+	For      time.Duration `yaml:"for,omitempty"`
+	By       time.Duration `yaml:"by,omitempty"`
+	Count    int           `yaml:"count,omitempty"`
+
+	line int
+}
+
+// Names is a list, which a file may shorten to its only element.
+type Names []string
+
+// UnmarshalYAML implements [yaml.Unmarshaler].
+func (n *Names) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		*n = Names{node.Value}
+		return nil
+	}
+	return node.Decode((*[]string)(n))
+}
+
+// Load reads a scenario file.
+func Load(path string) (*Scenario, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxScenarioBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	scenario, err := Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return scenario, nil
+}
+
+// Parse reads the YAML text of a scenario. The names of behaviours are left for [Run] to check.
+func Parse(text []byte) (*Scenario, error) {
+	if len(text) > maxScenarioBytes {
+		return nil, fmt.Errorf("a scenario has at most %d bytes", maxScenarioBytes)
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	scenario := new(Scenario)
+	if err := decoder.Decode(scenario); errors.Is(err, io.EOF) {
+		return nil, errors.New("the file is empty")
+	} else if err != nil {
+		return nil, err
+	}
+	var further any
+	if err := decoder.Decode(&further); further != nil || err != nil && !errors.Is(err, io.EOF) {
+		return nil, errors.New("a file holds one scenario, and this has more after a line of ---")
+	}
+	var places struct{ Steps []yaml.Node }
+	if err := yaml.Unmarshal(text, &places); err != nil {
+		return nil, err
+	}
+	for i, place := range places.Steps {
+		if place.ShortTag() == "!!null" || i >= len(scenario.Steps) {
+			return nil, fmt.Errorf("line %d: the step is empty", place.Line)
+		}
+		scenario.Steps[i].line = place.Line
+	}
+	if err := scenario.validate(); err != nil {
+		return nil, err
+	}
+	return scenario, nil
+}
+
+//go:embed scenarios/*.yaml
+var builtinFiles embed.FS
+
+// Builtin returns the scenarios that ship with Tocsin, by name.
+func Builtin() ([]*Scenario, error) {
+	paths, err := fs.Glob(builtinFiles, "scenarios/*.yaml")
+	if err != nil {
+		return nil, err
+	}
+	scenarios := make([]*Scenario, len(paths))
+	for i, path := range paths {
+		text, err := builtinFiles.ReadFile(path)
+		if err == nil {
+			scenarios[i], err = Parse(text)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return scenarios, nil
+}
+
+// Encode returns the scenario as a file that [Parse] reads.
+func (s *Scenario) Encode() ([]byte, error) { return yaml.Marshal(s) }

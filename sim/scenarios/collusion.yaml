@@ -1,0 +1,10 @@
+version: 1
+name: collusion
+description: Two of seven fork, sign every branch and tell subscribers the same lie.
+brokers: 7
+steps:
+  - {do: compromise, on: [leader, follower], with: [tamper, double-sign]}
+  - {do: subscribe, on: culprits}
+  - {do: await, until: named}
+  - {do: await, until: fired}
+  - {do: await, until: progress}

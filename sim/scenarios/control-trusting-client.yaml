@@ -1,0 +1,8 @@
+version: 1
+name: control-trusting-client
+description: Control. A client believes one broker, as it would under plain Raft.
+expect: [integrity, completeness]
+steps:
+  - {do: compromise, on: leader, with: [tamper, drop]}
+  - {do: trust, on: culprits}
+  - {do: await, until: fired}

@@ -1,0 +1,8 @@
+version: 1
+name: leader-censors
+description: The leader ignores one publisher but serves the canary, and is replaced.
+steps:
+  - {do: compromise, on: leader, with: censor}
+  - {do: await, until: fired}
+  - {do: await, until: progress}
+  - {do: await, until: deleted}

@@ -1,0 +1,8 @@
+version: 1
+name: leader-clock-ahead
+description: The leader's clock jumps an hour ahead.
+steps:
+  - {do: compromise, on: leader, with: clock-ahead}
+  - {do: await, until: fired}
+  - {do: await, until: progress}
+  - {do: await, until: deleted}

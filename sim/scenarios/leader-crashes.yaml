@@ -1,0 +1,8 @@
+version: 1
+name: leader-crashes
+description: The leader loses power with no refresher running, and comes back.
+steps:
+  - {do: crash, on: [leader, refresher]}
+  - {do: await, until: progress}
+  - {do: restart, on: all}
+  - {do: await, until: progress}

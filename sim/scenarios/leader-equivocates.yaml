@@ -1,0 +1,8 @@
+version: 1
+name: leader-equivocates
+description: The leader forks its followers and signs for every branch, and is replaced.
+steps:
+  - {do: compromise, on: leader, with: [fork, double-sign]}
+  - {do: await, until: fired}
+  - {do: await, until: progress}
+  - {do: await, until: deleted}

@@ -1,0 +1,8 @@
+version: 1
+name: leader-forks
+description: The leader gives each follower another history, and is replaced.
+steps:
+  - {do: compromise, on: leader, with: fork}
+  - {do: await, until: fired}
+  - {do: await, until: progress}
+  - {do: await, until: deleted}

@@ -1,0 +1,14 @@
+version: 1
+name: power-cut
+description: Every machine loses power under load, three times, and with it all that was not synced.
+rate: 200
+steps:
+  - {do: crash, on: [all, refresher]}
+  - {do: restart, on: [all, refresher]}
+  - {do: await, until: progress}
+  - {do: crash, on: [all, refresher]}
+  - {do: restart, on: [all, refresher]}
+  - {do: await, until: progress}
+  - {do: crash, on: [all, refresher]}
+  - {do: restart, on: [all, refresher]}
+  - {do: await, until: progress}

@@ -1,0 +1,8 @@
+version: 1
+name: source-tampers
+description: A subscriber's source alters values. The stream stays exact, and the subscriber is told who lied.
+steps:
+  - {do: compromise, on: follower, with: tamper}
+  - {do: await, until: progress, count: 10}
+  - {do: subscribe, on: culprits}
+  - {do: await, until: named}
