@@ -27,7 +27,7 @@ func (r *run) subscribe(ctx context.Context, _ Step, server *world.Server) error
 		hit := func() bool { return r.record.timesSourced(server) > before }
 		reading, leave := context.WithCancel(ctx)
 		r.visitors++
-		index := r.startReader(reading, r.load.sites[0].client, history.Reader{Name: fmt.Sprint("newcomer-", r.visitors), Role: history.Visitor, Service: services[0]})
+		index := r.startReader(reading, r.load.sites[0].client, history.Reader{Name: fmt.Sprint("newcomer-", r.visitors), Role: history.Visitor, Service: services[1]})
 		var err error
 		if !r.scenario.Unaimed {
 			err = r.await(ctx, "a new subscriber's first delivery", func() bool { return hit() || r.record.hasDelivered(index) })
@@ -48,18 +48,13 @@ func (r *recorder) hasDelivered(reader int) bool {
 
 // trust adds a reader that believes one broker, as a client of plain Raft would.
 func (r *run) trust(ctx context.Context, _ Step, server *world.Server) error {
-	cluster := r.world.Cluster
-	secure := credentials.NewTLS(&tls.Config{RootCAs: cluster.CertPool(), ServerName: signing.ServerName, MinVersion: tls.VersionTLS13})
-	options := append(world.DialOptions(r.world.Network.Host("trusting", simnet.Link{})), grpc.WithTransportCredentials(secure))
-	conn, err := grpc.NewClient("passthrough:///"+cluster.Slots[server.Slot-1], options...)
-	if err != nil {
-		return err
-	}
 	index := r.record.addReader(history.Reader{Name: fmt.Sprint("the client that trusts slot ", server.Slot), Role: history.Visitor})
 	r.aimed = append(r.aimed, aimedFault{"the trusting client", func() bool { return r.record.hasDelivered(index) }})
 	r.background.Go(func() {
-		defer conn.Close()
-		err := r.readTrustingly(ctx, api.NewBrokerClient(conn), server.Slot, index)
+		err := r.readTrustingly(ctx, server.Slot, func(n history.Notification, offset uint64) bool {
+			r.record.deliver(index, n, offset)
+			return true
+		})
 		r.record.update(func(h *history.History) { h.Readers[index].Error = err.Error() })
 	})
 	return nil
@@ -80,12 +75,21 @@ func openAttach(cluster signing.ClusterID, slot int) ([]byte, error) {
 	})
 }
 
-func (r *run) readTrustingly(ctx context.Context, broker api.BrokerClient, slot, reader int) error {
-	attach, err := openAttach(r.world.Cluster.ID, slot)
+// readTrustingly passes on what one broker says, unchecked, for as long as believe returns true.
+func (r *run) readTrustingly(ctx context.Context, slot int, believe func(history.Notification, uint64) bool) error {
+	cluster := r.world.Cluster
+	attach, err := openAttach(cluster.ID, slot)
 	if err != nil {
 		return err
 	}
-	stream, err := broker.Read(ctx)
+	secure := credentials.NewTLS(&tls.Config{RootCAs: cluster.CertPool(), ServerName: signing.ServerName, MinVersion: tls.VersionTLS13})
+	options := append(world.DialOptions(r.world.Network.Host("trusting", simnet.Link{})), grpc.WithTransportCredentials(secure))
+	conn, err := grpc.NewClient("passthrough:///"+cluster.Slots[slot-1], options...)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	stream, err := api.NewBrokerClient(conn).Read(ctx)
 	if err != nil {
 		return err
 	}
@@ -102,25 +106,22 @@ func (r *run) readTrustingly(ctx context.Context, broker api.BrokerClient, slot,
 			return err
 		}
 		for _, encoded := range batch.Outputs {
-			if err := r.believe(reader, encoded); err != nil {
+			if n, offset, err := decodeOutput(encoded); err != nil || !believe(n, offset) {
 				return err
 			}
 		}
 	}
 }
 
-func (r *run) believe(reader int, encoded []byte) error {
+func decodeOutput(encoded []byte) (history.Notification, uint64, error) {
 	output, n := new(api.Output), new(api.Notification)
-	if err := proto.Unmarshal(encoded, output); err != nil {
-		return err
+	err := proto.Unmarshal(encoded, output)
+	if err == nil {
+		err = proto.Unmarshal(output.Notification, n)
 	}
-	if err := proto.Unmarshal(output.Notification, n); err != nil {
-		return err
-	}
-	believed := client.Notification{Service: n.Service, Type: n.Type, Subtype: n.Subtype, Value: client.Number(n.GetNumber()), Attributes: map[string]client.Value{}}
+	told := client.Notification{Service: n.Service, Type: n.Type, Subtype: n.Subtype, Value: client.Number(n.GetNumber()), Attributes: map[string]client.Value{}}
 	for _, attribute := range n.Attributes {
-		believed.Attributes[attribute.Name] = client.Text(attribute.GetText())
+		told.Attributes[attribute.Name] = client.Text(attribute.GetText())
 	}
-	r.record.deliver(reader, describe(believed, output.Publisher), output.Offset)
-	return nil
+	return describe(told, output.Publisher), output.Offset, err
 }

@@ -97,6 +97,12 @@ func (s Step) validate(brokers int) error {
 	if len(s.Sides) == 1 {
 		return errors.New("sides: a partition has two or more")
 	}
+	sided := slices.Concat(s.Sides...)
+	for i, name := range sided {
+		if name != aFollower && slices.Index(sided, name) < i {
+			return fmt.Errorf("sides: %s is named twice", name)
+		}
+	}
 	if s.Until != "" {
 		if err := checkNames("until", Names{s.Until}, keys(conditions)); err != nil {
 			return err
@@ -106,7 +112,7 @@ func (s Step) validate(brokers int) error {
 	return cmp.Or(
 		checkSpan("for", s.For), checkSpan("by", s.By),
 		checkNames("on", s.On, slices.Concat(servers, action.alsoOn)),
-		checkNames("sides", slices.Concat(s.Sides...), slices.Concat(servers, hostNames, Names{theOthers})),
+		checkNames("sides", sided, slices.Concat(servers, hostNames, Names{theOthers})),
 		checkNames("messages", s.Messages, messageKinds),
 		checkNames("from", s.From, servers), checkNames("to", s.To, servers),
 	)

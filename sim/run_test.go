@@ -1,0 +1,113 @@
+package sim
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tocsin/tocsin/sim/internal/history"
+)
+
+func play(t *testing.T, scenario *Scenario, seed uint64) *Result {
+	t.Helper()
+	result, err := Run(t.Context(), scenario, Options{Seed: seed})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
+// TestSample plays a few scenarios of each kind. `tocsin sim run all` plays the rest.
+func TestSample(t *testing.T) {
+	scenarios, err := Builtin()
+	if err != nil {
+		t.Fatal(err)
+	}
+	sample := []string{"source-tampers", "leader-equivocates", "power-cut", "control-colluders", "control-trusting-client"}
+	scenarios = slices.DeleteFunc(scenarios, func(s *Scenario) bool { return !slices.Contains(sample, s.Name) })
+	if len(scenarios) != len(sample) {
+		t.Fatalf("only %d of %v exist", len(scenarios), sample)
+	}
+	for seed := range uint64(2) {
+		scenarios = append(scenarios, Random(seed, time.Second), Twins(seed, time.Second))
+	}
+	// Runs mostly wait, so more of them fit than -parallel would allow.
+	var running sync.WaitGroup
+	for _, scenario := range scenarios {
+		running.Go(func() {
+			t.Run(scenario.Name, func(t *testing.T) {
+				if result := play(t, scenario, 1); !result.Passed {
+					folder, err := result.Save(filepath.Join(os.TempDir(), "tocsin-sim-failures"))
+					t.Fatalf("%s\nsaved in %s (%v)", result.Failure, folder, err)
+				}
+			})
+		})
+	}
+	running.Wait()
+}
+
+func TestRunsThatShowNothingFail(t *testing.T) {
+	for tail, want := range map[string]string{
+		"  - {do: lose, messages: wedge, from: 1, to: 1}":                          "never took effect",
+		"expect: [integrity]":                                                      "did not violate integrity",
+		"  - {do: await, until: evicted, for: 1ms}\n  - {do: crash, on: culprits}": "line 6: crash: the step found no broker",
+	} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			scenario, err := Parse([]byte(preamble + tail))
+			if err != nil {
+				t.Fatal(err)
+			}
+			if result := play(t, scenario, 1); result.Passed || !strings.Contains(result.Failure, want) {
+				t.Fatalf("passed: %v, with %q", result.Passed, result.Failure)
+			}
+		})
+	}
+}
+
+func TestSavedFailureCanBeJudgedAndPlayedAgain(t *testing.T) {
+	t.Parallel()
+	scenario, err := Parse([]byte(preamble + "  - {do: compromise, on: 2, with: tamper}\n  - {do: trust, on: 2}\n  - {do: await, until: fired}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	result := play(t, scenario, 7)
+	if result.Passed {
+		t.Fatal("a deceived client went unnoticed")
+	}
+	folder, err := result.Save(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if saved, err := Load(filepath.Join(folder, "scenario.yaml")); err != nil || len(saved.Steps) != len(scenario.Steps) {
+		t.Errorf("the saved scenario is %+v, %v", saved, err)
+	}
+	text, err := os.ReadFile(filepath.Join(folder, "history.json"))
+	var recorded history.History
+	if err != nil || json.Unmarshal(text, &recorded) != nil || len(history.Check(&recorded)) != len(result.Violations) {
+		t.Errorf("the saved history does not give the %d violations again (%v)", len(result.Violations), err)
+	}
+
+	var line strings.Builder
+	if err := result.WriteJSON(&line, "v9"); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{`"mode":"live"`, `"version":"v9"`, `"seed":7`, fmt.Sprintf(`"violations":%d`, len(result.Violations)), `"expect_violations":false`, `"evicted_ms":null`} {
+		if !strings.Contains(line.String(), want) {
+			t.Errorf("%s lacks %s", &line, want)
+		}
+	}
+}
+
+func TestDemo(t *testing.T) {
+	var out strings.Builder
+	if err := Demo(t.Context(), &out, 0); err != nil || !strings.Contains(out.String(), "Exposure window") {
+		t.Fatalf("%v, after:\n%s", err, &out)
+	}
+}

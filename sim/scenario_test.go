@@ -1,0 +1,123 @@
+package sim
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/tocsin/tocsin/sim/fault"
+)
+
+const preamble = "version: 1\nname: mine\nsteps:\n  - {do: heal}\n"
+
+func TestBadScenariosNameTheCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                                                  "empty",
+		"name: mine":                                        "version: 1",
+		"version: 1\nname: ../x":                            `"../x"`,
+		"version: 1\nname: mine":                            "steps: there are 0",
+		preamble + "brokers: 5":                             "4 or 7, not 5",
+		preamble + "brokes: 7":                              "line 5: field brokes",
+		preamble + "expect: [agreemnt]":                     `"agreemnt" is none of agreement`,
+		preamble + "---\n" + preamble:                       "one scenario",
+		preamble + "  -\n  - {do: heal}":                    "line 5: the step is empty",
+		preamble + "  - {do: explode}":                      `line 5: do: "explode" is none of await`,
+		preamble + "  - {do: crash}":                        `line 5: crash needs "on"`,
+		preamble + "  - {do: crash, on: 1, for: 1s}":        `line 5: crash takes no "for"`,
+		preamble + "  - {do: crash, on: 5}":                 `line 5: on: "5" is none of 1, 2, 3, 4, leader`,
+		preamble + "  - {do: twin, on: refresher}":          `line 5: on: "refresher"`,
+		preamble + "  - {do: wait, for: 5}":                 "line 5: cannot unmarshal !!int `5` into time.Duration",
+		preamble + "  - {do: wait, for: -5s}":               "line 5: for: -5s",
+		preamble + "  - {do: await, until: never}":          `line 5: until: "never"`,
+		preamble + "  - {do: lose, messages: vote}":         `line 5: messages: "vote"`,
+		preamble + "  - {do: partition, sides: [[1, 2]]}":   "line 5: sides: a partition has two",
+		preamble + "  - {do: partition, sides: [[1], [1]]}": "line 5: sides: 1 is named twice",
+		preamble + strings.Repeat("#", maxScenarioBytes):    "at most",
+	} {
+		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.100q gave %v, not %q", text, err, want)
+		}
+	}
+}
+
+func TestUnknownBehaviourIsRefusedBeforeAnythingStarts(t *testing.T) {
+	scenario, err := Parse([]byte(preamble + "  - {do: compromise, on: 1, with: tampre}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Run(t.Context(), scenario, Options{}); err == nil || !strings.Contains(err.Error(), `line 5: with: "tampre"`) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestBuiltinScenariosUseEveryBehaviour(t *testing.T) {
+	scenarios, err := Builtin()
+	if err != nil {
+		t.Fatal(err)
+	}
+	unused := fault.Builtin()
+	for _, scenario := range scenarios {
+		if _, err := builtinFiles.Open("scenarios/" + scenario.Name + ".yaml"); err != nil {
+			t.Errorf("%s is in a file of another name", scenario.Name)
+		}
+		if _, err := newRun(scenario, Options{}); err != nil {
+			t.Errorf("%s: %v", scenario.Name, err)
+		}
+		for _, step := range scenario.Steps {
+			for _, name := range step.With {
+				delete(unused, name)
+			}
+		}
+	}
+	if len(unused) > 0 {
+		t.Errorf("no scenario uses %v", keys(unused))
+	}
+}
+
+func TestGeneratedSchedulesAreRepeatableAndWithinTheModel(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		seed := rapid.Uint64().Draw(t, "seed")
+		for _, generate := range []func(uint64, time.Duration) *Scenario{Random, Twins} {
+			scenario := generate(seed, 5*time.Second)
+			text, err := scenario.Encode()
+			if err != nil {
+				t.Fatal(err)
+			}
+			saved, err := Parse(text)
+			if err != nil {
+				t.Fatalf("%v in\n%s", err, text)
+			}
+			faulty := 0
+			for i, step := range saved.Steps {
+				saved.Steps[i].line = 0
+				if slices.Contains([]string{"compromise", "twin"}, step.Do) {
+					faulty += len(step.On)
+				}
+			}
+			if !reflect.DeepEqual(saved, generate(seed, 5*time.Second)) || faulty > scenario.faults() {
+				t.Fatalf("differs from a second making, or has %d faulty:\n%s", faulty, text)
+			}
+		}
+	})
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(preamble + "  - {do: partition, sides: [[1, leader], others]}"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		scenario, err := Parse(text)
+		if err != nil {
+			return
+		}
+		saved, err := scenario.Encode()
+		if err == nil {
+			_, err = Parse(saved)
+		}
+		if err != nil {
+			t.Fatalf("an accepted scenario cannot be saved and read again: %v", err)
+		}
+	})
+}
