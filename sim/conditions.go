@@ -34,6 +34,10 @@ var conditions = map[string]func(*run, Step) func() bool{
 		target := r.record.epoch() + uint64(max(step.Count, 1))
 		return func() bool { return r.record.epoch() >= target }
 	},
+	"roster": func(r *run, _ Step) func() bool {
+		before := r.record.rosters()
+		return func() bool { return r.record.rosters() > before }
+	},
 	"fired": func(r *run, _ Step) func() bool { return func() bool { return r.unfired() == "" } },
 	"named": forCulprits(func(r *recorder, c *report.Compromise) bool {
 		return slices.ContainsFunc(r.history.Accusations, func(a history.Accusation) bool { return a.Instance == c.Instance && a.Accuser != theRefresher })

@@ -195,6 +195,7 @@ func locked[T any](r *recorder, read func() T) T {
 }
 
 func (r *recorder) epoch() uint64 { return locked(r, func() uint64 { return r.certified }) }
+func (r *recorder) rosters() int  { return locked(r, func() int { return len(r.history.Epochs) }) }
 func (r *recorder) isStale() bool { return locked(r, func() bool { return r.stale }) }
 func (r *recorder) settled() bool { return locked(r, r.history.Settled) }
 

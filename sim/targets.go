@@ -16,6 +16,7 @@ const (
 	theLeader    = "leader"
 	aFollower    = "follower"
 	theCulprits  = "culprits"
+	theHonest    = "honest"
 	allBrokers   = "all"
 	theOthers    = "others"
 	theRefresher = "refresher"
@@ -39,7 +40,7 @@ func (r *run) servers(ctx context.Context, names Names) ([]*world.Server, error)
 		holder := r.world.Holder(slot)
 		for _, server := range everyone {
 			isTwin := server.Kind == world.Twin && server.Slot == slot
-			named := name == allBrokers || name == theCulprits && server.Faulty() ||
+			named := name == allBrokers || name == theCulprits && server.Faulty() || name == theHonest && !server.Faulty() ||
 				strings.HasPrefix(name, twinPrefix) && isTwin || !strings.HasPrefix(name, twinPrefix) && server == holder
 			if named && !slices.Contains(chosen, server) {
 				chosen = append(chosen, server)

@@ -123,7 +123,7 @@ func serverNames(brokers int) Names {
 	for slot := 1; slot <= brokers; slot++ {
 		slots, twins = append(slots, strconv.Itoa(slot)), append(twins, twinPrefix+strconv.Itoa(slot))
 	}
-	return slices.Concat(slots, Names{theLeader, aFollower, theCulprits, allBrokers}, twins)
+	return slices.Concat(slots, Names{theLeader, aFollower, theCulprits, theHonest, allBrokers}, twins)
 }
 
 func checkNames(field string, given, known Names) error {

@@ -44,7 +44,7 @@ func liveData(version string, runs []Run) (records [][]string, object any) {
 	for _, r := range runs {
 		scenario := runJSON{
 			r.Scenario, r.Seed, append([]Parameter{}, r.Parameters...), r.Passed, r.Acknowledged, r.Delivered, len(r.Violations),
-			r.ExpectViolations, r.LongestGap.Milliseconds(), r.timeBreached().Milliseconds(), []compromiseJSON{},
+			r.ExpectViolations, r.LongestGap.Milliseconds(), r.TimeBreached().Milliseconds(), []compromiseJSON{},
 		}
 		for _, c := range r.Compromises {
 			scenario.Compromises = append(scenario.Compromises,

@@ -23,6 +23,7 @@ const (
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		// keep sorted
+		demoCommand(),
 		gossipCommand(),
 		nodeCommand(),
 		policyCommand(),

@@ -11,6 +11,9 @@ func simCommand() *cobra.Command {
 	command.AddCommand(
 		// keep sorted
 		simExposureCommand(),
+		simListCommand(),
+		simRunCommand(),
+		simShowCommand(),
 	)
 	return command
 }
