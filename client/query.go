@@ -31,7 +31,12 @@ type Query struct {
 	Name string
 	// IdleExpiry deletes a durable subscription that has not been used for so long. Zero is the cluster's default.
 	IdleExpiry time.Duration
-	// OnNotice hears about the health of the feed. It is called from another goroutine, one call at a time, and must not block.
+	// MaxStale ends the subscription with [ErrUnavailable] when the feed has been stale for so long. Zero never does.
+	MaxStale time.Duration
+	// Source is the slot to fetch notifications from first, such as the nearest. Zero picks one at random.
+	Source int
+	// OnNotice hears about the health of the feed. It is called from another goroutine, one call
+	// at a time, and must neither block nor close the subscription.
 	OnNotice func(Notice)
 }
 

@@ -1,0 +1,121 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/tocsin/tocsin/api"
+)
+
+const (
+	// ackSpacing is the least time between acknowledgements, each of which is a record in the ledger.
+	ackSpacing = 250 * time.Millisecond
+	// ackKeepAlive is the most, since they also keep a quiet subscription alive and ahead of retention.
+	ackKeepAlive = 10 * time.Minute
+)
+
+// Ack marks a durable subscription as done up to a cursor, such as a delivery's. It returns at once:
+// acknowledgements are sent in batches, and by Close. After a crash, what followed the last one that
+// was sent is delivered again. Ack does nothing for a subscription without a name.
+func (s *Subscription) Ack(cursor Cursor) {
+	a := s.acks
+	if a == nil {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if cursor.Compare(a.marked) > 0 {
+		a.marked = cursor
+		signal(a.wake)
+	}
+}
+
+// Unsubscribe deletes one of this key's durable subscriptions, and ends whoever reads it.
+func (c *Client) Unsubscribe(ctx context.Context, name string) error {
+	_, err := c.request(ctx, &api.RequestBody{Action: &api.RequestBody_Unsubscribe{Unsubscribe: &api.Unsubscribe{Name: name}}})
+	return err
+}
+
+// An acker sends a durable subscription's acknowledgements.
+type acker struct {
+	subscription *Subscription
+	wake         chan struct{}
+	stop         context.CancelFunc
+	// stopped is closed when err is that of the last acknowledgement.
+	stopped chan struct{}
+	err     error
+
+	mu     sync.Mutex
+	marked Cursor
+}
+
+func startAcker(s *Subscription) *acker {
+	a := &acker{subscription: s, wake: make(chan struct{}, 1), stopped: make(chan struct{}), marked: s.cursor}
+	var ctx context.Context
+	ctx, a.stop = context.WithCancel(s.feed.client.ctx)
+	if !s.feed.client.spawn(func() { a.run(ctx) }) {
+		close(a.stopped)
+	}
+	return a
+}
+
+func (a *acker) close() error {
+	a.stop()
+	<-a.stopped
+	return a.err
+}
+
+// due returns the cursor to acknowledge, and what the reader has marked. Once every delivery is marked,
+// the cursor also covers the quiet stretch since.
+func (a *acker) due() (cursor, marked Cursor) {
+	delivered, resume := a.subscription.cursors()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.marked.Compare(delivered) >= 0 && resume.Compare(a.marked) > 0 {
+		return resume, a.marked
+	}
+	return a.marked, a.marked
+}
+
+func (a *acker) run(ctx context.Context) {
+	defer close(a.stopped)
+	f := a.subscription.feed
+	keepAlive := ackKeepAlive
+	if idle := f.query.IdleExpiry; idle > 0 {
+		keepAlive = min(keepAlive, idle/3)
+	}
+	sent := f.plan.start
+	for {
+		quiet := false
+		select {
+		case <-a.wake:
+		case <-time.After(keepAlive):
+			quiet = true
+		case <-ctx.Done():
+		}
+		closing := ctx.Err() != nil
+		if cursor, marked := a.due(); quiet || marked.Compare(sent) > 0 {
+			// The client's context is used so that closing the subscription does not cut this short.
+			_, a.err = f.client.request(f.client.ctx, &api.RequestBody{Action: &api.RequestBody_Acknowledge{
+				Acknowledge: &api.Acknowledge{Name: f.query.Name, Cursor: cursor.wire(), Record: f.plan.receipt.Index},
+			}})
+			switch {
+			case a.err == nil:
+				sent = cursor
+			case errors.Is(a.err, ErrRefused), errors.Is(a.err, ErrRejected), ctx.Err() != nil:
+				f.mu.Lock()
+				f.finish(a.err)
+				f.mu.Unlock()
+				return
+			default:
+				signal(a.wake)
+			}
+		}
+		if closing {
+			return
+		}
+		sleep(ctx, ackSpacing)
+	}
+}

@@ -1,0 +1,165 @@
+package client
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/signing/notification"
+)
+
+// Validate checks all that does not depend on the cluster's policy. Its errors are [ErrInvalid].
+func (n Notification) Validate() error {
+	_, err := n.appendChecked(nil)
+	return err
+}
+
+func (n *Notification) channel() string { return cmp.Or(n.Channel, DefaultChannel) }
+
+// appendChecked serializes the notification and checks the bytes with the brokers' own code.
+func (n *Notification) appendChecked(buffer []byte) ([]byte, error) {
+	if len(n.Channel) > notification.MaxNameBytes || !utf8.ValidString(n.Channel) {
+		return buffer, failure(ErrInvalid, "a channel is UTF-8 of at most %d bytes", notification.MaxNameBytes)
+	}
+	if !n.Occurred.IsZero() && (n.Occurred.Before(earliestTime) || n.Occurred.After(latestTime)) {
+		return buffer, failure(ErrInvalid, "occurred must lie between the years 1678 and 2261, not in %d", n.Occurred.Year())
+	}
+	for name, value := range n.Attributes {
+		if value.kind == KindJSON {
+			return buffer, failure(ErrInvalid, "attribute %.80q must be text, a number or a boolean, not JSON", name)
+		}
+	}
+	encoded := n.appendWire(buffer)
+	var view notification.View
+	err := view.Parse(encoded[len(buffer):])
+	if err == nil {
+		err = view.Validate()
+	}
+	if err != nil {
+		return buffer, failure(ErrInvalid, "%v", err)
+	}
+	return encoded, nil
+}
+
+// appendWire appends the canonical api.Notification: fields by number, attributes by name, nothing empty.
+// Receipts and duplicate detection both rely on equal content giving equal bytes.
+func (n *Notification) appendWire(b []byte) []byte {
+	b = appendIfSet(appendIfSet(appendIfSet(b, 1, n.Service), 2, n.Type), 3, n.Subtype)
+	switch n.Value.kind {
+	case KindNumber:
+		b = appendDouble(b, 4, n.Value.number)
+	case KindText:
+		b = appendString(b, 5, n.Value.text)
+	case KindJSON, KindBool:
+		b = appendString(b, 6, n.Value.text)
+	}
+	if len(n.Attributes) > 0 {
+		var scratch [128]byte
+		for _, name := range sortedNames(n.Attributes) {
+			b = appendBytes(b, 7, appendAttribute(scratch[:0], name, n.Attributes[name]))
+		}
+	}
+	if !n.Occurred.IsZero() {
+		b = protowire.AppendVarint(protowire.AppendTag(b, 8, protowire.VarintType), uint64(n.Occurred.UnixNano()))
+	}
+	b = appendIfSet(b, 9, n.ID)
+	if n.Sealed != nil {
+		sealed := appendIfSet(nil, 1, string(n.Sealed.Ciphertext))
+		for _, recipient := range n.Sealed.Recipients {
+			sealed = appendString(sealed, 2, recipient)
+		}
+		b = appendBytes(b, 10, sealed)
+	}
+	return b
+}
+
+func sortedNames(attributes map[string]Value) []string {
+	names := slices.AppendSeq(make([]string, 0, len(attributes)), maps.Keys(attributes))
+	slices.Sort(names)
+	return names
+}
+
+func appendAttribute(b []byte, name string, value Value) []byte {
+	b = appendIfSet(b, 1, name)
+	switch value.kind {
+	case KindText:
+		return appendString(b, 2, value.text)
+	case KindNumber:
+		return appendDouble(b, 3, value.number)
+	case KindBool:
+		flag, _ := value.Bool()
+		return protowire.AppendVarint(protowire.AppendTag(b, 4, protowire.VarintType), protowire.EncodeBool(flag))
+	}
+	return b
+}
+
+func appendIfSet(b []byte, field protowire.Number, text string) []byte {
+	if text == "" {
+		return b
+	}
+	return appendString(b, field, text)
+}
+
+func appendString(b []byte, field protowire.Number, text string) []byte {
+	return protowire.AppendString(protowire.AppendTag(b, field, protowire.BytesType), text)
+}
+
+func appendBytes(b []byte, field protowire.Number, data []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(b, field, protowire.BytesType), data)
+}
+
+func appendDouble(b []byte, field protowire.Number, number float64) []byte {
+	return protowire.AppendFixed64(protowire.AppendTag(b, field, protowire.Fixed64Type), math.Float64bits(number))
+}
+
+// decodeNotification reads a serialized api.Notification. All its text shares one allocation.
+func decodeNotification(channel string, encoded []byte) (Notification, error) {
+	var view notification.View
+	if err := view.Parse(encoded); err != nil {
+		return Notification{}, fmt.Errorf("notification: %w", err)
+	}
+	whole := string(encoded)
+	// The view's fields are tails of encoded, cut to length, so capacity tells where they start.
+	text := func(field []byte) string {
+		if len(field) == 0 {
+			return ""
+		}
+		start := cap(encoded) - cap(field)
+		return whole[start : start+len(field)]
+	}
+	value := func(v notification.Value) Value {
+		if v.Kind == KindBool {
+			return Bool(v.Flag)
+		}
+		return Value{v.Kind, v.Number, text(v.Text)}
+	}
+	n := Notification{
+		Channel: channel, Service: text(view.Service), Type: text(view.Type), Subtype: text(view.Subtype),
+		Value: value(view.Value), ID: text(view.ID),
+	}
+	if view.HasOccurred {
+		n.Occurred = time.Unix(0, view.Occurred).UTC()
+	}
+	if view.AttributeCount > 0 {
+		n.Attributes = make(map[string]Value, view.AttributeCount)
+		for attribute := range view.Attributes() {
+			n.Attributes[text(attribute.Name)] = value(attribute.Value)
+		}
+	}
+	if view.Sealed != nil {
+		var sealed api.Sealed
+		if err := proto.Unmarshal(view.Sealed, &sealed); err != nil {
+			return Notification{}, fmt.Errorf("sealed: %w", err)
+		}
+		n.Sealed = &Sealed{sealed.Ciphertext, sealed.Recipients}
+	}
+	return n, nil
+}

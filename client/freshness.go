@@ -1,0 +1,95 @@
+package client
+
+import (
+	"fmt"
+	"time"
+)
+
+// reasonStale is the reason of an ErrUnavailable from a feed that has no fresh quorum.
+const reasonStale = "stale"
+
+// checkFreshness runs three times in each StaleAfter, with the lock held. It asks every
+// broker for a vouch, and decides whether the feed is stale.
+func (f *feed) checkFreshness(now time.Time) {
+	staleAfter := f.client.options.StaleAfter
+	if f.behind.IsZero() && now.Sub(f.swapped) > busyPatience {
+		f.patience = minPatience
+	}
+	disputed := false
+	for _, l := range f.links {
+		l.challenge(now)
+		if now.Sub(later(l.heard, l.made)) > staleAfter/2 && !l.waiting {
+			f.client.doubt(l.slot)
+		}
+		disputed = disputed || (l.voucher != nil && l.voucher.Disputes)
+	}
+	if f.readerIsSlow() {
+		return
+	}
+	trouble := f.trouble(now)
+	if trouble == "" {
+		f.markFresh()
+		return
+	}
+	if disputed && now.Sub(f.progress) > staleAfter/3 {
+		// Honest brokers can differ if they attached on either side of a change, such as retention's.
+		for _, l := range f.links {
+			f.drop(l)
+		}
+	}
+	if f.staleSince.IsZero() && now.Sub(later(f.lastFresh, f.readerBack)) > staleAfter*2/3 {
+		f.staleSince = now
+		f.notify(Notice{Kind: Stale, Detail: trouble})
+	}
+	if limit := f.query.MaxStale; limit > 0 && !f.staleSince.IsZero() && now.Sub(f.staleSince) >= limit {
+		f.finish(&Error{ErrUnavailable, reasonStale, trouble})
+	}
+}
+
+func (f *feed) markFresh() {
+	if !f.staleSince.IsZero() {
+		f.staleSince = time.Time{}
+		f.notify(Notice{Kind: Fresh})
+	}
+}
+
+// trouble says why the feed is not fresh at this moment, or returns "". It moves lastFresh.
+func (f *feed) trouble(now time.Time) string {
+	staleAfter := f.client.options.StaleAfter
+	var heard []uint64
+	var causes []string
+	slots := f.client.slots()
+	for slot := 1; slot <= slots; slot++ {
+		l, cause := f.links[slot], f.troubles[slot]
+		switch {
+		case l == nil || l.voucher == nil:
+			if cause == "" {
+				cause = errNoAnswer.Error()
+			}
+		case l.voucher.Disputes:
+			cause = "it contradicts the others"
+		case l.waiting || now.Sub(l.heldUp) < staleAfter/3:
+			// Its newer vouches are behind those that the client has not read yet.
+			heard = append(heard, 0)
+			continue
+		case now.Sub(l.heard) > staleAfter*5/6:
+			cause = "no recent vouch"
+		default:
+			heard = append(heard, uint64(now.Sub(l.heard)))
+			continue
+		}
+		causes = append(causes, fmt.Sprintf("slot %d: %s", slot, cause))
+	}
+	quorum := 2*(slots-1)/3 + 1
+	if len(heard) < quorum {
+		return tooFew(len(heard), slots, causes)
+	}
+	if err := f.client.trust.checkDelegation(f.roster); err != nil {
+		return err.Error()
+	}
+	if !f.stuckSince.IsZero() && now.Sub(later(f.stuckSince, f.readerBack)) > staleAfter {
+		return "brokers vouch for notifications that have not arrived"
+	}
+	f.lastFresh = now.Add(-time.Duration(nthHighest(heard, len(heard)-quorum+1)))
+	return ""
+}

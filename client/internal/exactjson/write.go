@@ -1,0 +1,129 @@
+package exactjson
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// A Writer builds one object on one line. Its zero value is an empty object.
+type Writer struct {
+	text []byte
+}
+
+// Raw adds a member whose value is JSON already.
+func (w *Writer) Raw(name string, value []byte) {
+	w.start(name)
+	w.text = append(w.text, value...)
+}
+
+// String adds a string, unless it is empty.
+func (w *Writer) String(name, text string) {
+	if text != "" {
+		w.start(name)
+		w.text = AppendString(w.text, text)
+	}
+}
+
+// Count adds a whole number.
+func (w *Writer) Count(name string, count uint64) {
+	w.start(name)
+	w.text = strconv.AppendUint(w.text, count, 10)
+}
+
+// Flag adds true, or nothing.
+func (w *Writer) Flag(name string, flag bool) {
+	if flag {
+		w.Raw(name, []byte("true"))
+	}
+}
+
+// Time adds a time in UTC, unless it is zero.
+func (w *Writer) Time(name string, t time.Time) {
+	if !t.IsZero() {
+		w.String(name, t.UTC().Format(time.RFC3339Nano))
+	}
+}
+
+// Bytes adds base64.
+func (w *Writer) Bytes(name string, data []byte) { w.Raw(name, AppendBytes(nil, data)) }
+
+// Close returns the object.
+func (w *Writer) Close() []byte {
+	if len(w.text) == 0 {
+		return []byte("{}")
+	}
+	return append(w.text, '}')
+}
+
+func (w *Writer) start(name string) {
+	if len(w.text) == 0 {
+		w.text = append(make([]byte, 0, 512), '{')
+	} else {
+		w.text = append(w.text, ',')
+	}
+	w.text = append(AppendString(w.text, name), ':')
+}
+
+// AppendBytes appends base64 in quotes.
+func AppendBytes(b, data []byte) []byte {
+	return append(base64.StdEncoding.AppendEncode(append(b, '"'), data), '"')
+}
+
+// List returns an array.
+func List[T any](elements []T, appendOne func([]byte, T) []byte) []byte {
+	b := []byte{'['}
+	for i, element := range elements {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = appendOne(b, element)
+	}
+	return append(b, ']')
+}
+
+// AppendString appends a string. Beyond what JSON demands, it escapes whatever a terminal would obey.
+func AppendString(b []byte, text string) []byte {
+	b = append(b, '"')
+	for _, r := range text {
+		switch {
+		case r == '"' || r == '\\':
+			b = append(b, '\\', byte(r))
+		case r == '\n':
+			b = append(b, `\n`...)
+		default:
+			b = appendRune(b, r)
+		}
+	}
+	return append(b, '"')
+}
+
+func appendRune(b []byte, r rune) []byte {
+	if r >= ' ' && r <= '~' {
+		return append(b, byte(r))
+	}
+	if unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+		return fmt.Appendf(b, `\u%04x`, r)
+	}
+	return utf8.AppendRune(b, r)
+}
+
+// Settle returns a document as it would be after any encoder had passed it on:
+// compact, with everything escaped that encoding/json or [AppendString] would escape.
+func Settle(document []byte) ([]byte, error) {
+	var compact, escaped bytes.Buffer
+	if err := json.Compact(&compact, document); err != nil {
+		return nil, err
+	}
+	json.HTMLEscape(&escaped, compact.Bytes())
+	settled := make([]byte, 0, escaped.Len())
+	for _, r := range escaped.String() {
+		settled = appendRune(settled, r)
+	}
+	return settled, nil
+}

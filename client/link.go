@@ -1,0 +1,269 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/peer"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/client/internal/tally"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const attachVersion = 1
+
+var errDropped = errors.New("the attachment was replaced")
+
+// A link is one attachment to one slot. The feed's lock guards it.
+type link struct {
+	slot   int
+	cancel context.CancelFunc
+	made   time.Time
+	// voucher is nil until the broker has proved who it is.
+	voucher *tally.Voucher
+	// promoted is set on a link that was dropped so that its slot becomes the source, and
+	// proven on the source that follows.
+	promoted, proven bool
+	// delivered and keptUp say whether, as a source, it has sent outputs and been level with a quorum.
+	delivered, keptUp bool
+	// waiting is set while the client does not read from it, for lack of room. heldUp is when that last ended.
+	waiting bool
+	heldUp  time.Time
+
+	nonces     chan []byte
+	challenges []challenge
+	// heard is when the latest nonce that it has echoed was made.
+	heard time.Time
+}
+
+type challenge struct {
+	nonce []byte
+	made  time.Time
+}
+
+func (l *link) newNonce(now time.Time) []byte {
+	nonce := make([]byte, 16)
+	rand.Read(nonce)
+	l.challenges = append(l.challenges[max(len(l.challenges)-7, 0):], challenge{nonce, now})
+	return nonce
+}
+
+func (l *link) challenge(now time.Time) {
+	if l.voucher != nil && len(l.nonces) == 0 {
+		l.nonces <- l.newNonce(now)
+	}
+}
+
+// attend keeps one slot attached until the feed ends.
+func (f *feed) attend(ctx context.Context, slot int) {
+	troubleSince, proven := time.Now(), false
+	for {
+		_, raised := f.client.trust.current()
+		linkCtx, cancel := context.WithCancel(ctx)
+		l := &link{slot: slot, cancel: cancel, made: time.Now(), proven: proven, nonces: make(chan []byte, 1)}
+		err := f.read(linkCtx, l)
+		cancel()
+
+		f.mu.Lock()
+		if f.links[slot] == l {
+			f.troubles[slot] = brief(err)
+			wasSource := f.source == l
+			if f.drop(l); wasSource {
+				f.nominate(slot)
+			}
+		}
+		attached := l.voucher != nil
+		proven = l.promoted
+		f.mu.Unlock()
+
+		if attached && time.Since(l.made) > time.Second {
+			troubleSince = time.Now()
+		}
+		if proven && ctx.Err() == nil {
+			continue
+		}
+		timer := time.NewTimer(retryDelay(troubleSince))
+		select {
+		case <-timer.C:
+		case <-raised:
+			troubleSince = time.Now()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// enlist registers a new link, as the source if that is its turn, and returns what to attach with.
+func (f *feed) enlist(l *link, share []byte) (*api.Attach, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.end != nil {
+		return nil, errDropped
+	}
+	f.links[l.slot] = l
+	if f.source == nil && (f.nominee == 0 || f.nominee == l.slot) {
+		f.source, f.nominee, f.excused = l, 0, l.made
+	}
+	chain := f.tally.Verified()
+	attach := &api.Attach{
+		Version: attachVersion, Cluster: f.client.cluster.ID[:], Slot: uint32(l.slot), Subscription: f.subscription,
+		Cursor: f.cursor.wire(), Count: chain.Count, Digest: chain.Digest[:], Share: share, Nonce: l.newNonce(l.made), Source: f.source == l,
+	}
+	if f.plan.receipt != nil {
+		attach.Record, attach.Receipt = &f.plan.receipt.Index, f.plan.receipt
+	}
+	return attach, nil
+}
+
+// read makes one attachment and follows it until it fails.
+func (f *feed) read(ctx context.Context, l *link) error {
+	share, err := signing.NewShare()
+	if err != nil {
+		return err
+	}
+	attach, err := f.enlist(l, share.PublicKey().Bytes())
+	if err != nil {
+		return err
+	}
+	encoded, err := marshal(attach)
+	if err != nil {
+		return err
+	}
+	broker, err := f.client.connection(l.slot)
+	if err != nil {
+		return err
+	}
+	stream, err := broker.Read(ctx)
+	if err != nil {
+		return err
+	}
+	if err := f.client.admit(l.slot, stream); err != nil {
+		return err
+	}
+	// A failed Send shows as the error of the next Recv, here and below.
+	_ = stream.Send(&api.ReadRequest{Step: &api.ReadRequest_Attach{Attach: encoded}})
+	reply, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	roster, err := f.client.trust.learn(reply.GetHello().GetRoster())
+	if err != nil {
+		return err
+	}
+	if remote, _ := peer.FromContext(stream.Context()); !isMember(roster, l.slot, remote) {
+		return errNotMember
+	}
+	session, err := roster.AcceptAgreement(l.slot, encoded, share, reply.Hello.Agreement)
+	if err != nil {
+		return err
+	}
+	if err := f.join(l, roster, attach.Count); err != nil {
+		return err
+	}
+	if attach.Record != nil {
+		_ = stream.Send(&api.ReadRequest{Step: &api.ReadRequest_Proof{Proof: session.ProveReader(f.client.options.Key)}})
+	}
+
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	defer l.cancel()
+	sending.Go(func() {
+		for {
+			select {
+			case nonce := <-l.nonces:
+				_ = stream.Send(&api.ReadRequest{Step: &api.ReadRequest_Nonce{Nonce: nonce}})
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	chain := signing.Chain{Count: attach.Count, Digest: signing.Hash(attach.Digest)}
+	for {
+		if reply.Vouch != nil && !session.VerifyVouch(reply.Vouch) {
+			return errors.New("its vouch is not authentic")
+		}
+		var outputs []tally.Output
+		if attach.Source {
+			if outputs, err = linkOutputs(&chain, reply.Outputs); err != nil {
+				return err
+			}
+		}
+		if err := f.absorb(l, outputs, reply.Vouch); err != nil {
+			return err
+		}
+		if reply, err = stream.Recv(); err != nil {
+			return err
+		}
+	}
+}
+
+// join counts a link's vouches from now on.
+func (f *feed) join(l *link, roster *signing.Roster, start uint64) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := f.client.trust.checkCurrent(roster); err != nil {
+		return err
+	}
+	if f.follow(roster); f.links[l.slot] != l || f.roster.Hash != roster.Hash {
+		return errDropped
+	}
+	l.voucher = &tally.Voucher{Member: *roster.Member(l.slot), Epoch: roster.Epoch, Start: start}
+	f.tally.Join(l.voucher, roster.Faults(), f.source == l)
+	delete(f.troubles, l.slot)
+
+	// After an epoch change the source may be the very slot that is still moving. A quorum need not wait for it.
+	attached := 0
+	for _, other := range f.links {
+		if other.voucher != nil {
+			attached++
+		}
+	}
+	if s := f.source; attached >= roster.Quorum() && s != nil && s.voucher == nil && !s.proven && s.slot != f.query.Source {
+		f.nominate(s.slot)
+	} else if attached >= roster.Quorum() && s == nil && f.nominee == 0 {
+		f.nominate(0)
+	}
+	return nil
+}
+
+// absorb takes one verified reply, then waits until there is room for another.
+func (f *feed) absorb(l *link, outputs []tally.Output, vouch *api.Vouch) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.links[l.slot] != l {
+		return errDropped
+	}
+	if err := f.client.trust.checkCurrent(f.roster); err != nil {
+		return err
+	}
+	if len(outputs) > 0 {
+		l.delivered = true
+		f.tally.Extend(outputs)
+	}
+	if vouch != nil {
+		claim := tally.Claim{Chain: signing.Chain{Count: vouch.Count, Digest: signing.Hash(vouch.Digest)}, Position: vouch.Position, Heard: time.Now()}
+		if !f.tally.Add(l.voucher, claim) {
+			return errors.New("it went back on a vouch")
+		}
+		if at := slices.IndexFunc(l.challenges, func(c challenge) bool { return bytes.Equal(c.nonce, vouch.Nonce) }); at >= 0 {
+			l.heard = later(l.heard, l.challenges[at].made)
+		}
+	}
+	f.settle()
+	for f.links[l.slot] == l && (l.voucher.Backlog() >= tally.MaxClaims ||
+		(f.source == l && (f.readerIsSlow() || f.tally.PendingBytes() > maxPendingBytes))) {
+		l.waiting = true
+		f.drained.Wait()
+		l.waiting, l.heldUp = false, time.Now()
+	}
+	if l.voucher.Wrong() {
+		return errors.New("it contradicts a quorum")
+	}
+	return nil
+}

@@ -1,0 +1,225 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/bits"
+	"slices"
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/signing"
+)
+
+// rejectWorkRequired comes with the number of bits for its detail.
+const rejectWorkRequired = "work_required"
+
+func (s *sender) handle(ctx context.Context, event pipeEvent) *halt {
+	r := s.route(event.pipe.slot)
+	if r.pipe != event.pipe {
+		return nil
+	}
+	if event.err != nil {
+		s.abandon(r, event.err)
+		return nil
+	}
+	at := slices.IndexFunc(s.inFlight, func(b *batch) bool { return string(b.request.Hash[:]) == string(event.reply.RequestHash) })
+	if at < 0 || s.inFlight[at].finished() {
+		return nil
+	}
+	switch b := s.inFlight[at]; result := event.reply.Result.(type) {
+	case *api.SubmitReply_Receipt:
+		if err := s.settle(b, event.roster, result.Receipt); err != nil {
+			s.abandon(r, err)
+			return nil
+		}
+		r.trouble, r.troubleSince, s.answered = "", time.Time{}, event.pipe.slot
+		s.client.heardOfLeader(int(event.reply.Leader))
+	case *api.SubmitReply_Rejection:
+		s.rejected(r, b, event.reply)
+	case *api.SubmitReply_Deferral:
+		return s.deferred(r, b, result.Deferral)
+	}
+	return s.judgeRejections(ctx)
+}
+
+// abandon closes a pipe that broke or lied, and turns to everyone if it mattered.
+func (s *sender) abandon(r *route, err error) {
+	now := time.Now()
+	if r.troubleSince.IsZero() {
+		r.troubleSince = now
+	}
+	s.everyone = s.everyone || s.target(now) == r.pipe.slot
+	r.pipe.close()
+	r.pipe, r.trouble, r.resume, r.shunned = nil, brief(err), now.Add(retryDelay(r.troubleSince)), now.Add(resendAfter)
+}
+
+// settle finishes a request with its receipt, if that is authentic.
+func (s *sender) settle(b *batch, roster *signing.Roster, receipt *api.Receipt) error {
+	if roster == nil {
+		return errors.New("its receipt has no roster")
+	}
+	if err := s.client.trust.checkDelegation(roster); err != nil {
+		return err
+	}
+	record, verified, err := s.client.trust.certify(roster, receipt)
+	if err != nil {
+		return fmt.Errorf("its receipt is %w", err)
+	}
+	if string(record.Body) == string(b.request.Wire.Body) {
+		b.record, b.receipt = record, verified
+		close(b.done)
+	} else if other, err := signing.ParseRequest(&api.Request{Body: record.Body, Signature: record.Signature}); err == nil &&
+		other.Key == b.request.Key && other.Stream == b.request.Stream && other.Body.Sequence == b.request.Body.Sequence {
+		b.fail(Conflict, &Error{ErrConflict, "sequence_taken", "another request took this one's place in its stream: someone else holds the key"})
+	} else {
+		return errors.New("its receipt is for another request")
+	}
+	for len(s.inFlight) > 0 && s.inFlight[0].finished() {
+		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
+		s.release()
+		s.progress, s.everyone = time.Now(), false
+	}
+	return nil
+}
+
+// deferred pauses one route. A deferral proves nothing, so silence is timed as if it had not come.
+func (s *sender) deferred(r *route, b *batch, deferral *api.Deferral) *halt {
+	r.trouble = fmt.Sprintf("%.200q", deferral.GetReason()+": "+deferral.GetDetail())
+	r.sent = min(r.sent, b.request.Body.Sequence-1)
+	pause := min(max(time.Duration(deferral.GetRetryAfter()), 10*time.Millisecond), s.client.options.Timeout/2)
+	if now := time.Now(); now.After(r.resume) {
+		r.resume = now.Add(pause)
+	}
+	if deferral.GetReason() == "rate_limited" || deferral.GetReason() == "busy" {
+		return nil
+	}
+	s.everyone, r.expired = true, deferral.GetReason() == "stream_expired"
+	expired := 0
+	for _, other := range s.routes {
+		if other.expired {
+			expired++
+		}
+	}
+	if expired > (s.client.slots()-1)/3 {
+		return &halt{Unknown, &Error{ErrUnknown, "stream_expired", "the cluster has forgotten this stream, and cannot say what became of the request"}}
+	}
+	return nil
+}
+
+// rejected notes one broker's rejection, and asks the others.
+func (s *sender) rejected(r *route, b *batch, reply *api.SubmitReply) {
+	given, err := s.client.verifyRejection(r.pipe.slot, b.request, reply)
+	if err != nil {
+		s.abandon(r, err)
+		return
+	}
+	s.everyone, r.trouble = true, fmt.Sprintf("%.200q", "rejected: "+given.reason+": "+given.detail)
+	if b.rejections == nil {
+		b.rejections = map[int]rejection{}
+	}
+	b.rejections[r.pipe.slot] = given
+}
+
+// judgeRejections acts when f+1 brokers of one roster have rejected the oldest request. A later
+// one waits its turn, because those before it may yet be accepted.
+func (s *sender) judgeRejections(ctx context.Context) *halt {
+	if len(s.inFlight) == 0 {
+		return nil
+	}
+	b := s.inFlight[0]
+	for _, given := range b.rejections {
+		if !given.heldByEnough(b.rejections) {
+			continue
+		}
+		work, _ := strconv.Atoi(given.detail)
+		if given.reason != rejectWorkRequired || work <= s.workBits[b.channel] || work > maxWorkBits {
+			return &halt{Rejected, &Error{ErrRejected, given.reason, given.detail}}
+		}
+		return s.payWork(ctx, b.channel, work)
+	}
+	return nil
+}
+
+// payWork signs the requests of a channel again, with proof of work. They keep their
+// sequence numbers, so an earlier attempt and this one cannot both take effect.
+func (s *sender) payWork(ctx context.Context, channel string, work int) *halt {
+	s.workBits[channel] = work
+	for _, b := range s.inFlight {
+		if b.channel != channel || b.finished() || b.request.Work() >= work {
+			continue
+		}
+		request, err := s.sign(ctx, b.request.Body, b)
+		if err != nil {
+			return &halt{Unknown, err}
+		}
+		b.request, b.rejections = request, nil
+	}
+	for _, r := range s.routes {
+		r.sent = 0
+	}
+	return nil
+}
+
+// findWork sets the body's work so that its hash starts with so many zero bits. Unlike
+// the search in [signing.SignRequest], it can be cancelled.
+func findWork(ctx context.Context, key *signing.PrivateKey, body *api.RequestBody, work int) error {
+	// Signing once fills in the fields that the hash covers.
+	if _, err := signing.SignRequest(key, body, nil, 0); err != nil {
+		return err
+	}
+	var encoded []byte
+	for ; body.Work%4096 != 0 || ctx.Err() == nil; body.Work++ {
+		var err error
+		if encoded, err = (proto.MarshalOptions{Deterministic: true}).MarshalAppend(encoded[:0], body); err != nil {
+			return err
+		}
+		if hash := sha256.Sum256(encoded); bits.LeadingZeros64(binary.BigEndian.Uint64(hash[:])) >= work {
+			return nil
+		}
+	}
+	return ctx.Err()
+}
+
+// A rejection is one broker's verified word that a request cannot enter the ledger.
+type rejection struct {
+	roster         *signing.Roster
+	reason, detail string
+}
+
+func (c *Client) verifyRejection(slot int, request *signing.Request, reply *api.SubmitReply) (rejection, error) {
+	roster, err := c.trust.learn(reply.Roster)
+	if err == nil {
+		err = c.trust.checkCurrent(roster)
+	}
+	if err == nil {
+		err = roster.VerifyAttestation(slot, signing.RejectionStatement, reply.GetRejection())
+	}
+	if err != nil {
+		return rejection{}, err
+	}
+	var body api.Rejection
+	wireHash := signing.WireHash(request.Wire)
+	if proto.Unmarshal(reply.GetRejection().Body, &body) != nil || !bytes.Equal(body.WireHash, wireHash[:]) {
+		return rejection{}, errors.New("it rejected another request than was sent")
+	}
+	return rejection{roster, body.Reason, body.Detail}, nil
+}
+
+// heldByEnough reports whether an honest broker must be among those who said the very same.
+func (r rejection) heldByEnough(all map[int]rejection) bool {
+	same := 0
+	for _, other := range all {
+		if other.roster.Hash == r.roster.Hash && other.reason == r.reason && other.detail == r.detail {
+			same++
+		}
+	}
+	return same > r.roster.Faults()
+}

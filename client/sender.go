@@ -1,0 +1,274 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const (
+	// maxInFlight bounds the requests that are signed and unanswered.
+	maxInFlight = 128
+	// resendAfter is the silence after which requests go to every broker.
+	resendAfter = 300 * time.Millisecond
+	// shunFor keeps requests away from a leader that was silent while others answered.
+	shunFor = 5 * time.Second
+	// streamIdle is the pause after which a new stream is opened, well before brokers expire the old one.
+	streamIdle = 5 * time.Minute
+	// maxWorkBits is the most proof of work that the client will do for one request.
+	maxWorkBits = 28
+)
+
+// A sender is the goroutine behind a Publisher: it signs, sends, resends and judges replies.
+// Resending is safe because a request's stream and sequence number give it one place at most.
+type sender struct {
+	*Publisher
+	events chan pipeEvent
+	piping sync.WaitGroup
+
+	stream     signing.StreamID
+	generation uint64
+	sequence   uint64
+	// workBits is what each channel demands of this key.
+	workBits map[string]int
+	// inFlight ascends by sequence number, and its first has no result.
+	inFlight []*batch
+	// progress is when the oldest request in flight became so, or the last one ended.
+	progress time.Time
+	resent   time.Time
+
+	routes map[int]*route
+	// everyone is set from a sign of trouble until the next receipt.
+	everyone bool
+	// answered is the slot of the last receipt.
+	answered int
+}
+
+// A route is the sender's dealings with one slot.
+type route struct {
+	// pipe is nil when no stream is open.
+	pipe *pipe
+	// sent is the highest sequence number that was put on the pipe.
+	sent uint64
+	// resume is when it may be used again after a failure or a deferral.
+	resume       time.Time
+	shunned      time.Time
+	troubleSince time.Time
+	trouble      string
+	expired      bool
+}
+
+// A halt ends a publisher, with the outcome of the requests that were in flight.
+type halt struct {
+	outcome Outcome
+	err     error
+}
+
+func newSender(p *Publisher) *sender {
+	return &sender{Publisher: p, events: make(chan pipeEvent, 16), workBits: map[string]int{}, routes: map[int]*route{}}
+}
+
+func (s *sender) run(ctx context.Context) {
+	end := s.loop(ctx)
+	unsent := end.err
+	if errors.Is(end.err, ErrUnknown) {
+		unsent = failure(ErrUnavailable, "not sent, because an earlier request has no verdict")
+	}
+	if ctx.Err() != nil {
+		end, unsent = &halt{Unknown, fmt.Errorf("%w: %w before the verdict came", ErrUnknown, ErrClosed)}, ErrClosed
+	}
+	s.stop(end.outcome, end.err, unsent)
+	s.cancel()
+	s.piping.Wait()
+	close(s.stopped)
+}
+
+func (s *sender) loop(ctx context.Context) *halt {
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for {
+		if end := s.signReady(ctx); end != nil {
+			return end
+		}
+		var alarm <-chan time.Time
+		if len(s.inFlight) > 0 {
+			timer.Reset(time.Until(s.dispatch(ctx)))
+			alarm = timer.C
+		}
+		var end *halt
+		select {
+		case <-s.wake:
+		case event := <-s.events:
+			end = s.handle(ctx, event)
+		case <-alarm:
+			end = s.checkSilence()
+		case <-ctx.Done():
+			end = &halt{Unknown, ErrClosed}
+		}
+		if end != nil {
+			return end
+		}
+	}
+}
+
+// signReady signs the batches that are worth a request. The more requests are under way, the larger
+// the next must be: alone, a notification leaves at once; under load, signatures are few.
+func (s *sender) signReady(ctx context.Context) *halt {
+	for len(s.inFlight) < maxInFlight {
+		b := s.take([...]int{1, 1, 16, 64, 256, 1024}[min(len(s.inFlight), 5)])
+		if b == nil {
+			break
+		}
+		// Round(0) compares wall clocks, which go on while a laptop sleeps.
+		if len(s.inFlight) == 0 && (s.sequence == 0 || time.Since(s.progress.Round(0)) > streamIdle) {
+			if err := s.openStream(ctx); err != nil {
+				return &halt{Unsent, err}
+			}
+		}
+		body, err := b.describe()
+		if err == nil {
+			s.sequence++
+			body.Cluster, body.Generation, body.Stream, body.Sequence = s.client.cluster.ID[:], s.generation, s.stream[:], s.sequence
+			b.request, err = s.sign(ctx, body, b)
+		}
+		if err != nil {
+			return &halt{Unknown, err}
+		}
+		if s.inFlight = append(s.inFlight, b); len(s.inFlight) == 1 {
+			s.progress = time.Now()
+		}
+	}
+	return nil
+}
+
+func (s *sender) sign(ctx context.Context, body *api.RequestBody, b *batch) (*signing.Request, error) {
+	if bits := s.workBits[b.channel]; bits > 0 {
+		if err := findWork(ctx, s.key, body, bits); err != nil {
+			return nil, err
+		}
+		s.progress = time.Now()
+	}
+	return signing.SignRequest(s.key, body, b.items, 0)
+}
+
+// openStream reads the cluster's clock. It goes ahead without a quorum, which may be back in time.
+func (s *sender) openStream(ctx context.Context) error {
+	start := time.Now()
+	bounded, cancel := context.WithTimeout(ctx, s.client.options.Timeout)
+	defer cancel()
+	found, ok := s.client.surveyUntil(bounded, func(found *survey) bool {
+		return found.hasQuorum() || (len(found.heads) > 0 && time.Since(start) > min(time.Second, s.client.options.Timeout/4))
+	})
+	if !ok && len(found.heads) == 0 {
+		return &Error{Kind: ErrUnavailable, Detail: found.trouble()}
+	}
+	s.client.leader.set(found.leader())
+	s.stream, s.generation, s.sequence = signing.NewStreamID(found.clock()), found.roster.Delegation.Generation, 0
+	for _, r := range s.routes {
+		r.sent, r.expired = 0, false
+	}
+	return nil
+}
+
+func (s *sender) route(slot int) *route {
+	if s.routes[slot] == nil {
+		s.routes[slot] = new(route)
+	}
+	return s.routes[slot]
+}
+
+// target returns the one slot to send to, or 0 for all.
+func (s *sender) target(now time.Time) int {
+	if s.everyone {
+		return 0
+	}
+	if leader := s.client.leader.get(); leader != 0 && now.After(s.route(leader).shunned) {
+		return leader
+	}
+	return s.answered
+}
+
+// dispatch puts on each pipe in use what it has not carried, in order. It returns when to look again.
+func (s *sender) dispatch(ctx context.Context) time.Time {
+	now := time.Now()
+	next := s.nextResend()
+	first, last := 1, s.client.slots()
+	if target := s.target(now); target != 0 {
+		first, last = target, target
+	}
+	for slot := first; slot <= last; slot++ {
+		r := s.route(slot)
+		if now.Before(r.resume) {
+			if r.resume.Before(next) {
+				next = r.resume
+			}
+			continue
+		}
+		if r.pipe == nil {
+			r.pipe, r.sent = s.openPipe(ctx, slot), 0
+		}
+		for _, b := range s.inFlight {
+			if sequence := b.request.Body.Sequence; sequence > r.sent && !b.finished() {
+				if !r.pipe.offer(b.request.Wire) {
+					break
+				}
+				r.sent = sequence
+			}
+		}
+	}
+	return next
+}
+
+// nextResend waits twice as long each time, up to the timeout.
+func (s *sender) nextResend() time.Time {
+	timeout := s.client.options.Timeout
+	wait := max(min(resendAfter, timeout/4), 2*s.resent.Sub(s.progress))
+	return s.progress.Add(min(wait, timeout))
+}
+
+func (s *sender) checkSilence() *halt {
+	now := time.Now()
+	if now.Before(s.nextResend()) || len(s.events) > 0 {
+		return nil
+	}
+	if waited := now.Sub(s.progress); waited >= s.client.options.Timeout {
+		return &halt{Unknown, failure(ErrUnknown, "no quorum certified the request within %v, and it may still take effect%s",
+			s.client.options.Timeout, s.troubles())}
+	}
+	if target := s.target(now); target != 0 {
+		s.route(target).shunned = now.Add(shunFor)
+	}
+	for slot, r := range s.routes {
+		if r.pipe == nil {
+			continue
+		}
+		s.client.doubt(slot)
+		// Brokers keep offering what they were sent, so it is sent again only in a lasting silence.
+		if s.resent.After(s.progress) && len(r.pipe.outgoing) == 0 {
+			r.sent = 0
+		}
+	}
+	s.everyone, s.resent = true, now
+	return nil
+}
+
+func (s *sender) troubles() string {
+	var causes []string
+	for _, slot := range slices.Sorted(maps.Keys(s.routes)) {
+		if trouble := s.routes[slot].trouble; trouble != "" {
+			causes = append(causes, fmt.Sprintf("slot %d: %s", slot, trouble))
+		}
+	}
+	if len(causes) == 0 {
+		return ""
+	}
+	return " (" + strings.Join(causes, "; ") + ")"
+}

@@ -1,0 +1,256 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/tocsin/tocsin/client/internal/tally"
+)
+
+// A Subscription is one verified stream, of past and future. Only one goroutine may call
+// Next or All at a time; the other methods are safe from any.
+type Subscription struct {
+	feed *feed
+	// acks is nil unless the subscription is durable.
+	acks *acker
+
+	mu      sync.Mutex
+	decoder decoder
+	// taken holds outputs that have left the feed's queue, so that most calls of Next need not lock it.
+	taken  []tally.Output
+	cursor Cursor
+	// err ends the subscription at once, whatever is queued.
+	err error
+}
+
+// Subscribe returns once a quorum has accepted the query, so whatever is published afterwards is seen.
+// The context bounds only that. An open channel is read anonymously; any other needs the client's key,
+// and leaves a record in the ledger.
+func (c *Client) Subscribe(ctx context.Context, query Query) (*Subscription, error) {
+	return c.subscribe(ctx, &query, query.Name != "", false)
+}
+
+func (c *Client) subscribe(ctx context.Context, query *Query, signed, latest bool) (*Subscription, error) {
+	if err := query.validate(); err != nil {
+		return nil, err
+	}
+	if signed && c.options.Key == nil {
+		return nil, errNeedsKey
+	}
+	m, err := c.findMoment(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p := query.plan(m, signed, latest)
+	if signed {
+		if p, err = c.authorise(ctx, query, p); err != nil {
+			return nil, err
+		}
+	}
+	f, err := c.startFeed(query, p)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.awaitStart(ctx); err != nil {
+		f.cancel()
+		<-f.done
+		if refusal := new(Error); !signed && c.options.Key != nil && errors.As(err, &refusal) && refusal.Reason == "not_permitted" {
+			return c.subscribe(ctx, query, true, latest)
+		}
+		return nil, err
+	}
+	s := &Subscription{feed: f, cursor: p.start, decoder: decoder{cluster: c.cluster.ID, generation: p.generation, channel: p.subscription.Channel, proofs: query.Proofs}}
+	if query.Name != "" {
+		s.acks = startAcker(s)
+	}
+	return s, nil
+}
+
+// awaitStart returns when a quorum first agrees. It fails if what they agree on is a refusal.
+func (f *feed) awaitStart(ctx context.Context) error {
+	timer := time.NewTimer(f.client.options.Timeout)
+	defer timer.Stop()
+	select {
+	case <-f.begun:
+	case <-f.done:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case f.end != nil && f.readyCount == 0 && !errors.Is(f.end, io.EOF):
+		return f.end
+	case f.hasBegun:
+		return nil
+	}
+	trouble := f.trouble(time.Now())
+	if trouble == "" {
+		trouble = "the brokers answer, but no quorum of them agrees"
+	}
+	return f.client.unavailable(ctx, reasonStale, trouble)
+}
+
+// Next returns the next delivery, or [io.EOF] after the query's To. If ctx ends
+// first it returns the context's error, and the subscription goes on.
+func (s *Subscription) Next(ctx context.Context) (Delivery, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return Delivery{}, err
+		}
+		if delivery, ok, err := s.next(); ok || err != nil {
+			return delivery, err
+		}
+		select {
+		case <-s.feed.readable:
+		case <-s.feed.done:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *Subscription) next() (delivery Delivery, ok bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err != nil {
+		return Delivery{}, false, s.err
+	}
+	if len(s.taken) == 0 {
+		if s.taken, err = s.feed.take(); len(s.taken) == 0 {
+			return Delivery{}, false, err
+		}
+	}
+	if delivery, s.err = s.decoder.decode(s.taken[0].Raw); s.err != nil {
+		s.feed.cancel()
+		return Delivery{}, false, s.err
+	}
+	s.taken, s.cursor = s.taken[1:], delivery.Cursor
+	return delivery, true, nil
+}
+
+// take returns the oldest run of verified outputs, or else why there will be no more, if that is so.
+func (f *feed) take() ([]tally.Output, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.ready) == 0 {
+		select {
+		case <-f.done:
+			return nil, f.end
+		default:
+			return nil, nil
+		}
+	}
+	outputs, wasSlow := f.ready[0], f.readerIsSlow()
+	f.ready[0], f.ready, f.readyCount = nil, f.ready[1:], f.readyCount-len(outputs)
+	for i := range outputs {
+		f.readyBytes -= tally.Cost(outputs[i].Raw)
+	}
+	if wasSlow && !f.readerIsSlow() {
+		f.readerBack = time.Now()
+		f.excused = f.readerBack
+		f.drained.Broadcast()
+	}
+	return outputs, nil
+}
+
+// All yields deliveries until the query's To. Any other end is yielded as an error, once.
+func (s *Subscription) All(ctx context.Context) iter.Seq2[Delivery, error] {
+	return func(yield func(Delivery, error) bool) {
+		for {
+			delivery, err := s.Next(ctx)
+			if errors.Is(err, io.EOF) || !yield(delivery, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// Buffered returns how many deliveries Next has ready. Zero is the moment to flush one's own output.
+func (s *Subscription) Buffered() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.feed.mu.Lock()
+	defer s.feed.mu.Unlock()
+	return len(s.taken) + s.feed.readyCount
+}
+
+// Cursor resumes after what Next has returned. It also moves over stretches in which nothing
+// matched, so storing it keeps a quiet subscription ahead of retention. It is zero only
+// until the place of a start given by offset or time is known.
+func (s *Subscription) Cursor() Cursor {
+	_, resume := s.cursors()
+	return resume
+}
+
+// cursors returns the cursor of the last delivery, and the furthest that resumes after it.
+func (s *Subscription) cursors() (delivered, resume Cursor) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.feed.mu.Lock()
+	defer s.feed.mu.Unlock()
+	if len(s.taken)+s.feed.readyCount == 0 && s.feed.cursor.Compare(s.cursor) > 0 {
+		return s.cursor, s.feed.cursor
+	}
+	return s.cursor, s.cursor
+}
+
+// Stale reports whether the feed lacks a fresh quorum.
+func (s *Subscription) Stale() bool {
+	s.feed.mu.Lock()
+	defer s.feed.mu.Unlock()
+	return !s.feed.staleSince.IsZero()
+}
+
+// Close ends the subscription. For a durable one it sends the last acknowledgement, and returns its error.
+func (s *Subscription) Close() error {
+	s.mu.Lock()
+	if s.err == nil {
+		s.err = ErrClosed
+	}
+	s.mu.Unlock()
+	s.feed.cancel()
+	<-s.feed.done
+	if s.acks != nil {
+		return s.acks.close()
+	}
+	return nil
+}
+
+// Latest returns the last match of each service, type and subtype, in the order of their offsets.
+// From is the beginning and To is now, unless the query says otherwise.
+func (c *Client) Latest(ctx context.Context, query Query) ([]Delivery, error) {
+	if query.Name != "" || query.Interval != 0 {
+		return nil, failure(ErrInvalid, "a query for the latest values has no name and no interval")
+	}
+	if query.From.kind == unset {
+		query.From = Beginning()
+	}
+	return c.collect(ctx, query, false, true)
+}
+
+// collect reads a query up to now, or its To.
+func (c *Client) collect(ctx context.Context, query Query, signed, latest bool) ([]Delivery, error) {
+	if query.To.kind == unset {
+		query.To = Now()
+	}
+	if query.MaxStale == 0 {
+		query.MaxStale = c.options.Timeout
+	}
+	s, err := c.subscribe(ctx, &query, signed, latest)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+	var all []Delivery
+	for delivery, err := range s.All(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, delivery)
+	}
+	return all, nil
+}
