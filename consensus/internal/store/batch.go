@@ -1,0 +1,98 @@
+package store
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/tocsin/tocsin/signing"
+)
+
+// A Batch extends the ledger atomically.
+type Batch struct {
+	// Head will be stored. Append advances its Size; the caller may raise its marks.
+	Head Head
+
+	store     *Store
+	tip       frontier
+	records   []*storedRecord
+	snapshots map[uint64]*payload
+}
+
+// Extend starts a batch at the end of the ledger.
+func (s *Store) Extend() *Batch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &Batch{Head: s.head, store: s, tip: s.tip, snapshots: map[uint64]*payload{}}
+}
+
+// Append adds a record. If its items lie within a block of the Raft log, itemsAt says where.
+func (b *Batch) Append(record, items []byte, itemsAt Place, tags []Tag) {
+	stored := &storedRecord{hashes: b.tip.add(record), items: newPayload(items, itemsAt), record: record}
+	for _, tag := range tags {
+		stored.tags = append(stored.tags, tag[:]...)
+	}
+	b.records = append(b.records, stored)
+	b.Head.Size++
+}
+
+// KeepSnapshot stores the state of the checkpoint at index.
+func (b *Batch) KeepSnapshot(index uint64, state []byte) {
+	snapshot := newPayload(state, Place{})
+	b.snapshots[index] = &snapshot
+}
+
+// Tree returns the ledger as it will be.
+func (b *Batch) Tree() signing.Tree { return b.tip.tree() }
+
+// Commit returns once the batch is synced. Only then does the store's head move.
+func (b *Batch) Commit() error {
+	s := b.store
+	var payloads []*payload
+	for _, stored := range b.records {
+		payloads = append(payloads, &stored.items)
+	}
+	for _, snapshot := range b.snapshots {
+		payloads = append(payloads, snapshot)
+	}
+	if err := s.spill(payloads, false); err != nil {
+		return err
+	}
+	first := b.Head.Size - uint64(len(b.records))
+	err := s.write(pebble.Sync, func(batch *pebble.Batch) {
+		for i, stored := range b.records {
+			index := first + uint64(i)
+			set(batch, numbered(keyRecord, index), stored.encode())
+			for tag := range slices.Chunk(stored.tags, len(Tag{})) {
+				set(batch, tagKey(tag, index), nil)
+			}
+		}
+		for index, snapshot := range b.snapshots {
+			set(batch, numbered(keySnapshot, index), snapshot.appendTo(nil))
+		}
+		pinSegments(batch, payloads, b.Head.Size)
+		b.Head.save(batch)
+	})
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.head, s.tip = b.Head, b.tip
+	for i, stored := range b.records {
+		s.recently.put(first+uint64(i), stored.hashes)
+	}
+	return nil
+}
+
+// pinSegments keeps the payloads' segments until the floor reaches `until`.
+func pinSegments(batch *pebble.Batch, payloads []*payload, until uint64) {
+	var last uint64
+	for _, p := range payloads {
+		if p.place.segment != 0 && p.place.segment != last {
+			last = p.place.segment
+			set(batch, numbered(keySegment, last), binary.AppendUvarint(nil, until))
+		}
+	}
+}

@@ -1,0 +1,175 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"math/bits"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// A Tag is a label that records are indexed by.
+type Tag = [16]byte
+
+// tagSpanBits groups the index by runs of records, so that retention deletes one range of it.
+const tagSpanBits = 14
+
+// Head is the extent of the ledger, and what is known of it.
+type Head struct {
+	// Records from Floor up to Size are held.
+	Floor, Size uint64
+	// This many are proven to lie in a certified ledger, and this many in the base of a roster.
+	Certified, Based uint64
+	// Applied is the last entry of the current Raft log that left a record here.
+	Applied uint64
+}
+
+func (h *Head) fields() []*uint64 {
+	return []*uint64{&h.Floor, &h.Size, &h.Certified, &h.Based, &h.Applied}
+}
+
+func (h Head) save(b *pebble.Batch) {
+	var value []byte
+	for _, field := range h.fields() {
+		value = binary.AppendUvarint(value, *field)
+	}
+	set(b, []byte{keyHead}, value)
+}
+
+// Head returns what has been synced.
+func (s *Store) Head() Head {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.head
+}
+
+func (s *Store) loadHead() error {
+	value, err := s.get([]byte{keyHead})
+	if errors.Is(err, ErrAbsent) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	d := decoder{rest: value}
+	for _, field := range s.head.fields() {
+		*field = d.number()
+	}
+	roots, err := s.get([]byte{keyFrontier})
+	if err != nil && !errors.Is(err, ErrAbsent) {
+		return err
+	}
+	var ok bool
+	if s.erased, ok = newFrontier(s.head.Floor, slices.Collect(slices.Chunk(roots, hashSize))); d.broken || !ok {
+		return s.Condemn("the ledger's head is malformed")
+	}
+	if s.tip, err = s.frontierAt(s.head.Size); errors.Is(err, ErrAbsent) {
+		return s.Condemn("records are missing")
+	}
+	return err
+}
+
+// A storedRecord is the value under keyRecord.
+type storedRecord struct {
+	// hashes are the roots of the subtrees that end with this record.
+	hashes []byte
+	tags   []byte
+	items  payload
+	record []byte
+}
+
+func (r *storedRecord) encode() []byte {
+	value := append(make([]byte, 0, len(r.hashes)+len(r.tags)+len(r.record)+64), r.hashes...)
+	value = append(binary.AppendUvarint(value, uint64(len(r.tags))), r.tags...)
+	return append(r.items.appendTo(value), r.record...)
+}
+
+func decodeRecord(index uint64, value []byte) (r storedRecord, ok bool) {
+	d := decoder{rest: value}
+	r.hashes = d.bytes(uint64((1 + bits.TrailingZeros64(index+1)) * hashSize))
+	r.tags = d.bytes(d.number())
+	r.items = d.payload()
+	r.record = d.rest
+	return r, !d.broken
+}
+
+func (s *Store) readRecord(index uint64) (storedRecord, error) {
+	value, err := s.get(numbered(keyRecord, index))
+	if err != nil {
+		return storedRecord{}, err
+	}
+	stored, ok := decodeRecord(index, value)
+	if !ok {
+		return stored, s.Condemn("record %d is malformed", index)
+	}
+	return stored, nil
+}
+
+// Read returns a record and, if asked, its items. It gives ErrAbsent outside the ledger.
+func (s *Store) Read(index uint64, withItems bool) (record, items []byte, err error) {
+	before := s.Head()
+	stored, err := s.readRecord(index)
+	if err == nil && withItems {
+		items, err = s.fetch(stored.items)
+	}
+	// Only a proven record is sure not to be taken back under the reader.
+	if errors.Is(err, ErrAbsent) && index < before.Certified {
+		if now := s.Head(); index >= now.Floor && index < now.Certified {
+			err = s.Condemn("record %d is missing", index)
+		}
+	}
+	return stored.record, items, err
+}
+
+func tagKey(tag []byte, index uint64) []byte {
+	return binary.BigEndian.AppendUint64(append(numbered(keyTag, index>>tagSpanBits), tag...), index)
+}
+
+// Next returns the first record from `from` and before `to` that has the tag, or `to`.
+func (s *Store) Next(tag Tag, from, to uint64) (found uint64, err error) {
+	found = to
+	err = s.use(func() error {
+		iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: []byte{keyTag}, UpperBound: []byte{keyTag + 1}})
+		if err != nil {
+			return err
+		}
+		for ; from < to; from = (from>>tagSpanBits + 1) << tagSpanBits {
+			key := tagKey(tag[:], from)
+			if !iterator.SeekGE(key) {
+				break
+			}
+			if index, ok := bytes.CutPrefix(iterator.Key(), key[:len(key)-8]); ok {
+				found = min(to, binary.BigEndian.Uint64(index))
+				break
+			}
+		}
+		return iterator.Close()
+	})
+	return found, err
+}
+
+// Snapshots returns the indexes of the checkpoints whose state is held, ascending.
+// The last may be beyond the ledger, while the records before it are being fetched.
+func (s *Store) Snapshots() (indexes []uint64, err error) {
+	err = s.scan([]byte{keySnapshot}, []byte{keySnapshot + 1}, func(key, _ []byte) bool {
+		indexes = append(indexes, binary.BigEndian.Uint64(key[1:]))
+		return true
+	})
+	return indexes, err
+}
+
+// Snapshot returns the state of the checkpoint at index.
+func (s *Store) Snapshot(index uint64) ([]byte, error) {
+	value, err := s.get(numbered(keySnapshot, index))
+	if err != nil {
+		return nil, err
+	}
+	d := decoder{rest: value}
+	state := d.payload()
+	if d.broken {
+		return nil, s.Condemn("snapshot %d is malformed", index)
+	}
+	return s.fetch(state)
+}

@@ -1,0 +1,225 @@
+package store
+
+import (
+	"crypto/sha256"
+	"errors"
+	"math/bits"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/tocsin/tocsin/signing"
+)
+
+const hashSize = len(signing.Hash{})
+
+// A frontier holds the roots of the complete subtrees that span the first size
+// records: one for each bit of size, at that bit's level.
+type frontier struct {
+	size  uint64
+	roots [64]signing.Hash
+}
+
+// newFrontier takes the roots largest first.
+func newFrontier(size uint64, roots [][]byte) (frontier, bool) {
+	f := frontier{size: size}
+	if len(roots) != bits.OnesCount64(size) {
+		return f, false
+	}
+	for _, root := range roots {
+		if len(root) != hashSize {
+			return f, false
+		}
+		level := bits.Len64(size) - 1
+		f.roots[level] = signing.Hash(root)
+		size &^= 1 << level
+	}
+	return f, true
+}
+
+func (f *frontier) list() [][]byte {
+	var roots [][]byte
+	for level := bits.Len64(f.size) - 1; level >= 0; level-- {
+		if f.size>>level&1 == 1 {
+			roots = append(roots, f.roots[level][:])
+		}
+	}
+	return roots
+}
+
+// add appends a record, and returns the roots of the subtrees that it completes, from level 0 up.
+func (f *frontier) add(record []byte) []byte {
+	hash, level := tlog.RecordHash(record), 0
+	completed := append([]byte(nil), hash[:]...)
+	for ; f.size>>level&1 == 1; level++ {
+		hash = tlog.NodeHash(f.roots[level], hash)
+		completed = append(completed, hash[:]...)
+	}
+	f.roots[level] = hash
+	f.size++
+	return completed
+}
+
+func (f *frontier) tree() signing.Tree {
+	if f.size == 0 {
+		return signing.Tree{Root: sha256.Sum256(nil)}
+	}
+	lowest := bits.TrailingZeros64(f.size)
+	root := f.roots[lowest]
+	for level := lowest + 1; f.size>>level != 0; level++ {
+		if f.size>>level&1 == 1 {
+			root = tlog.NodeHash(f.roots[level], root)
+		}
+	}
+	return signing.Tree{Size: f.size, Root: root}
+}
+
+// A Projection works out a ledger's root without storing anything.
+type Projection struct{ frontier frontier }
+
+// Project starts from a ledger of which only the frontier is known, largest subtree first.
+func Project(size uint64, roots [][]byte) (*Projection, bool) {
+	f, ok := newFrontier(size, roots)
+	return &Projection{f}, ok
+}
+
+// Project starts from the stored ledger.
+func (s *Store) Project() *Projection {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &Projection{s.tip}
+}
+
+// Add appends a record.
+func (p *Projection) Add(record []byte) { p.frontier.add(record) }
+
+// Tree returns the ledger so far.
+func (p *Projection) Tree() signing.Tree { return p.frontier.tree() }
+
+// A hashCache remembers, by record, the hashes that were used lately.
+type hashCache struct {
+	young, old map[uint64][]byte
+	// era changes when records are taken back, so that a slow reader cannot put their hashes in again.
+	era int
+}
+
+const hashCacheGeneration = 4096
+
+func (c *hashCache) get(index uint64) []byte {
+	hashes := c.young[index]
+	if hashes == nil {
+		if hashes = c.old[index]; hashes != nil {
+			c.put(index, hashes)
+		}
+	}
+	return hashes
+}
+
+func (c *hashCache) put(index uint64, hashes []byte) {
+	if c.young == nil || len(c.young) >= hashCacheGeneration {
+		c.young, c.old = map[uint64][]byte{}, c.young
+	}
+	c.young[index] = hashes
+}
+
+// subtree returns the root of the nth complete subtree at a level. It is stored with the subtree's last record.
+func (s *Store) subtree(level int, n uint64) (signing.Hash, error) {
+	last := (n+1)<<level - 1
+	s.mu.Lock()
+	if last < s.erased.size {
+		defer s.mu.Unlock()
+		if spans := s.erased.size >> level; spans&1 == 1 && n == spans-1 {
+			return s.erased.roots[level], nil
+		}
+		return signing.Hash{}, ErrAbsent
+	}
+	hashes, era := s.recently.get(last), s.recently.era
+	s.mu.Unlock()
+	if hashes == nil {
+		stored, err := s.readRecord(last)
+		if err != nil {
+			return signing.Hash{}, err
+		}
+		hashes = append(hashes, stored.hashes...)
+		s.mu.Lock()
+		if era == s.recently.era {
+			s.recently.put(last, hashes)
+		}
+		s.mu.Unlock()
+	}
+	return signing.Hash(hashes[level*hashSize:]), nil
+}
+
+type hashReader struct{ *Store }
+
+func (r hashReader) ReadHashes(indexes []int64) ([]tlog.Hash, error) {
+	hashes := make([]tlog.Hash, len(indexes))
+	for i, index := range indexes {
+		level, n := tlog.SplitStoredHashIndex(index)
+		var err error
+		if hashes[i], err = r.subtree(level, uint64(n)); err != nil {
+			return nil, err
+		}
+	}
+	return hashes, nil
+}
+
+func (s *Store) frontierAt(size uint64) (f frontier, err error) {
+	f.size = size
+	for level := range bits.Len64(size) {
+		if size>>level&1 == 1 {
+			if f.roots[level], err = s.subtree(level, size>>level-1); err != nil {
+				return f, err
+			}
+		}
+	}
+	return f, nil
+}
+
+// Frontier returns the roots of the subtrees that span the first size records, largest first.
+func (s *Store) Frontier(size uint64) ([][]byte, error) {
+	f, err := s.frontierAt(size)
+	return f.list(), err
+}
+
+// Tree returns the whole ledger.
+func (s *Store) Tree() signing.Tree {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tip.tree()
+}
+
+// Holds reports whether the ledger starts with the given one. It is false for one that ends before the floor.
+func (s *Store) Holds(prefix signing.Tree) (bool, error) {
+	tip := s.Tree()
+	if prefix.Size >= tip.Size {
+		return prefix == tip, nil
+	}
+	f, err := s.frontierAt(prefix.Size)
+	if errors.Is(err, ErrAbsent) {
+		return false, nil
+	}
+	return err == nil && f.tree() == prefix, err
+}
+
+// ProveRecord returns the audit path of a record in the ledger of the given size.
+func (s *Store) ProveRecord(size, index uint64) ([][]byte, error) {
+	proof, err := tlog.ProveRecord(int64(size), int64(index), hashReader{s})
+	return encodeHashes(proof), err
+}
+
+// ProvePrefix returns the consistency proof between two sizes of the ledger. An empty prefix needs none.
+func (s *Store) ProvePrefix(size, prefix uint64) ([][]byte, error) {
+	if prefix == 0 {
+		return nil, nil
+	}
+	proof, err := tlog.ProveTree(int64(size), int64(prefix), hashReader{s})
+	return encodeHashes(proof), err
+}
+
+func encodeHashes(hashes []tlog.Hash) [][]byte {
+	encoded := make([][]byte, len(hashes))
+	for i := range hashes {
+		encoded[i] = hashes[i][:]
+	}
+	return encoded
+}

@@ -1,0 +1,176 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// StartEpoch does, in one synced step, all that installing a roster changes: it drops
+// the Raft log, cuts the ledger back to next.Size, and stores next's marks and the named values.
+// If that leaves nothing to rebuild the state from, it empties the ledger.
+func (s *Store) StartEpoch(next Head, values map[string][]byte) error {
+	current := s.Head()
+	next.Floor, next.Applied = current.Floor, 0
+	snapshots, err := s.Snapshots()
+	if err != nil {
+		return err
+	}
+	cut := next.Size < current.Size
+	empty := cut && current.Floor > 0 && (len(snapshots) == 0 || snapshots[0] >= next.Size)
+	var tip frontier
+	var staleTags [][]byte
+	if empty {
+		next = Head{}
+	} else {
+		if tip, err = s.frontierAt(next.Size); err != nil {
+			return err
+		}
+		if staleTags, err = s.tagKeysFrom(next.Size); err != nil {
+			return err
+		}
+	}
+	err = s.write(pebble.Sync, func(b *pebble.Batch) {
+		drop(b, []byte{keyLog}, []byte{keyStable + 1})
+		if empty {
+			dropLedger(b)
+		} else if cut {
+			drop(b, numbered(keyRecord, next.Size), []byte{keyRecord + 1})
+			drop(b, numbered(keySnapshot, next.Size), []byte{keySnapshot + 1})
+		}
+		for _, key := range staleTags {
+			_ = b.Delete(key, nil)
+		}
+		for name, value := range values {
+			set(b, metaKey(name), value)
+		}
+		next.save(b)
+	})
+	if err != nil {
+		return err
+	}
+	s.segments.setLogged(map[uint64]bool{})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.head, s.tip = next, tip
+	if cut {
+		s.recently = hashCache{era: s.recently.era + 1}
+	}
+	if empty {
+		s.erased = frontier{}
+	}
+	return nil
+}
+
+func (s *Store) tagKeysFrom(from uint64) (keys [][]byte, err error) {
+	err = s.scan(numbered(keyRecord, from), []byte{keyRecord + 1}, func(key, value []byte) bool {
+		index := binary.BigEndian.Uint64(key[1:])
+		stored, _ := decodeRecord(index, value)
+		for tag := range slices.Chunk(stored.tags, len(Tag{})) {
+			keys = append(keys, tagKey(tag, index))
+		}
+		return true
+	})
+	return keys, err
+}
+
+func dropLedger(b *pebble.Batch) {
+	for _, prefix := range []byte{keyFrontier, keyRecord, keyTag, keySnapshot, keySegment} {
+		drop(b, []byte{prefix}, []byte{prefix + 1})
+	}
+}
+
+// StartAt replaces the ledger with one that is erased up to the end of `floor`, and
+// whose state will come from the given checkpoint once the records up to it are added.
+func (s *Store) StartAt(floor *Projection, certified bool, checkpoint uint64, state []byte) error {
+	size := floor.frontier.size
+	next := Head{Floor: size, Size: size, Based: size, Applied: s.Head().Applied}
+	if certified {
+		next.Certified = size
+	}
+	snapshot := newPayload(state, Place{})
+	if err := s.spill([]*payload{&snapshot}, false); err != nil {
+		return err
+	}
+	// The floor rises first, so that a reader who misses a record does not take it for lost.
+	s.mu.Lock()
+	s.head.Floor = size
+	s.mu.Unlock()
+	err := s.write(pebble.Sync, func(b *pebble.Batch) {
+		dropLedger(b)
+		set(b, []byte{keyFrontier}, bytes.Join(floor.frontier.list(), nil))
+		set(b, numbered(keySnapshot, checkpoint), snapshot.appendTo(nil))
+		pinSegments(b, []*payload{&snapshot}, checkpoint+1)
+		next.save(b)
+	})
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.head, s.tip, s.erased = next, floor.frontier, floor.frontier
+	s.recently = hashCache{era: s.recently.era + 1}
+	return nil
+}
+
+// Retain erases what a certified checkpoint makes needless: the records before its
+// floor, earlier snapshots, and the segments that nothing points into any more.
+func (s *Store) Retain(checkpoint, floor uint64) error {
+	next := s.Head()
+	rises := floor > next.Floor
+	next.Floor, next.Certified = max(next.Floor, floor), max(next.Certified, checkpoint+1)
+	erased, err := s.frontierAt(next.Floor)
+	if err != nil {
+		return err
+	}
+	unused, err := s.unusedSegments(next.Floor, checkpoint)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.head, s.erased = next, erased
+	s.mu.Unlock()
+	err = s.write(pebble.Sync, func(b *pebble.Batch) {
+		if rises {
+			drop(b, []byte{keyRecord}, numbered(keyRecord, floor))
+			drop(b, []byte{keyTag}, numbered(keyTag, floor>>tagSpanBits))
+			set(b, []byte{keyFrontier}, bytes.Join(erased.list(), nil))
+		}
+		drop(b, []byte{keySnapshot}, numbered(keySnapshot, checkpoint))
+		for _, number := range unused {
+			_ = b.Delete(numbered(keySegment, number), nil)
+		}
+		next.save(b)
+	})
+	for _, number := range unused {
+		if err == nil {
+			err = s.use(func() error { return s.fs.Remove(s.segments.name(number)) })
+		}
+	}
+	return err
+}
+
+func (s *Store) unusedSegments(floor, checkpoint uint64) (unused []uint64, err error) {
+	// A snapshot that was fetched ahead of its records can outlast its segment's pin.
+	var snapshot payload
+	if value, err := s.get(numbered(keySnapshot, checkpoint)); err == nil {
+		snapshot = (&decoder{rest: value}).payload()
+	}
+	var idle []uint64
+	if err := s.use(func() (err error) { idle, err = s.segments.idle(); return err }); err != nil {
+		return nil, err
+	}
+	for _, number := range idle {
+		pin, err := s.get(numbered(keySegment, number))
+		if err != nil && !errors.Is(err, ErrAbsent) {
+			return nil, err
+		}
+		if until, _ := binary.Uvarint(pin); until <= floor && number != snapshot.place.segment {
+			unused = append(unused, number)
+		}
+	}
+	return unused, nil
+}
