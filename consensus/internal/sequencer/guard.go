@@ -1,0 +1,116 @@
+package sequencer
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	callsInFlight = 8
+	// maxTermStep stops a member from using up the terms in one leap. Pre-vote keeps honest ones from creeping.
+	maxTermStep = 1 << 16
+	// termsRemembered bounds the table of who led when.
+	termsRemembered = 64
+)
+
+// A guard holds what the rules remember of each member.
+type guard struct {
+	mu      sync.Mutex
+	members []conduct
+	leaders map[uint64]int
+	// favoured last got this member's pre-vote.
+	favoured   int
+	favouredAt time.Time
+}
+
+type conduct struct {
+	calls chan struct{}
+	// newTerms is a hard limit, since each new term costs a sync and a leader.
+	newTerms *rate.Limiter
+	// surprises counts new terms that this member did not agree to in a pre-vote.
+	surprises *rate.Limiter
+	agreedTo  uint64
+}
+
+func newGuard(size int) *guard {
+	g := &guard{members: make([]conduct, size+1), leaders: map[uint64]int{}}
+	for slot := range g.members {
+		g.members[slot] = conduct{
+			calls:     make(chan struct{}, callsInFlight),
+			newTerms:  rate.NewLimiter(2, 8),
+			surprises: rate.NewLimiter(rate.Every(5*time.Second), 3),
+		}
+	}
+	return g
+}
+
+// claim notes that a member acts as the leader of a term, and reports whether no other did so first.
+func (g *guard) claim(term uint64, slot int) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if leader, known := g.leaders[term]; known {
+		return leader == slot
+	}
+	if len(g.leaders) == termsRemembered {
+		oldest := term
+		for known := range g.leaders {
+			oldest = min(oldest, known)
+		}
+		delete(g.leaders, oldest)
+	}
+	g.leaders[term] = slot
+	return true
+}
+
+func (g *guard) leaderOf(term uint64) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.leaders[term]
+}
+
+// favours returns the member that got a pre-vote within the window, or 0.
+//
+// Followers notice a dead leader together. If each could pass its pre-vote they would
+// split the real vote and lose a whole timeout, so a member backs one at a time.
+func (g *guard) favours(window time.Duration) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if time.Since(g.favouredAt) < window {
+		return g.favoured
+	}
+	return 0
+}
+
+// favour reports whether a pre-vote that Raft has granted may stand.
+func (g *guard) favour(slot int, term uint64, window time.Duration) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if time.Since(g.favouredAt) >= window {
+		g.favoured, g.favouredAt = slot, time.Now()
+	}
+	if g.favoured == slot {
+		g.members[slot].agreedTo = term
+	}
+	return g.favoured == slot
+}
+
+// admitTerm reports whether a term that a member has named may reach Raft.
+func (s *Sequencer) admitTerm(slot int, term uint64) bool {
+	current := s.Term()
+	if term <= current {
+		return true
+	}
+	if term >= maxNumber || term-current > maxTermStep {
+		s.Host.Violation(slot, "named a term far beyond the current one")
+		return false
+	}
+	s.guard.mu.Lock()
+	member := s.guard.members[slot]
+	s.guard.mu.Unlock()
+	if member.agreedTo != term && !member.surprises.Allow() {
+		s.Host.Violation(slot, "keeps starting terms without a pre-vote")
+	}
+	return member.newTerms.Allow()
+}
