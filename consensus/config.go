@@ -15,6 +15,8 @@ import (
 // DefaultElectionTimeout suits brokers that are at most some tens of milliseconds apart.
 const DefaultElectionTimeout = 500 * time.Millisecond
 
+const minElectionTimeout = 10 * time.Millisecond
+
 // Config describes one replica.
 type Config struct {
 	Cluster  *signing.Cluster

@@ -4,6 +4,9 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/consensus/internal/backlog"
+	"github.com/tocsin/tocsin/consensus/internal/ledger"
+	"github.com/tocsin/tocsin/consensus/internal/store"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -57,4 +60,22 @@ type Machine interface {
 	Standing(request *signing.Request) Standing
 	// Tags returns a few labels for a record. They must depend on the entry alone.
 	Tags(entry *Entry) []Tag
+}
+
+// machineAdapter keeps internal types out of the exported interface.
+type machineAdapter struct{ Machine }
+
+func (m machineAdapter) Apply(entry *ledger.Entry) { m.Machine.Apply((*Entry)(entry)) }
+
+func (m machineAdapter) Tags(entry *ledger.Entry) []store.Tag {
+	tags := m.Machine.Tags((*Entry)(entry))
+	plain := make([]store.Tag, len(tags))
+	for i, tag := range tags {
+		plain[i] = tag
+	}
+	return plain
+}
+
+func (r *Replica) standing(request *signing.Request) backlog.Standing {
+	return backlog.Standing(r.config.Machine.Standing(request))
 }

@@ -1,50 +1,226 @@
 package consensus
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"google.golang.org/grpc"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/consensus/internal/backlog"
+	"github.com/tocsin/tocsin/consensus/internal/keyring"
+	"github.com/tocsin/tocsin/consensus/internal/ledger"
+	"github.com/tocsin/tocsin/consensus/internal/store"
+	"github.com/tocsin/tocsin/consensus/internal/tally"
+	"github.com/tocsin/tocsin/consensus/internal/wire"
 	"github.com/tocsin/tocsin/signing"
 )
 
-var errPending = errors.New("consensus: the replica is not built yet")
+// A Replica is one broker's part in the ledger. Its methods may be called from any goroutine.
+type Replica struct {
+	config   Config
+	identity tls.Certificate
+	tlsKey   signing.Hash
+	dirLock  io.Closer
+	store    *store.Store
+	ledger   *ledger.Ledger
+	server   *grpc.Server
+	metrics  *metrics
+	pool     backlog.Pool
+	// submitted wakes the epoch's forwarder.
+	submitted signal
 
-// A Replica is one broker's part in the ledger.
-type Replica struct{}
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+	close      func() error
+
+	view        atomic.Pointer[View]
+	public      atomic.Pointer[tls.Certificate]
+	refresher   atomic.Pointer[signing.Delegation]
+	diskFull    atomic.Bool
+	keyFault    atomic.Pointer[error]
+	servingCopy sync.Map
+
+	// control orders whatever starts or ends an epoch, and guards the fields down to mu.
+	control  sync.Mutex
+	keys     *keyring.Keyring
+	dialer   *wire.Dialer
+	follower *follower
+	// fence is the lowest delegation that is still obeyed.
+	fence uint64
+	// wedged is the highest roster that has been ordered to end.
+	wedged *signing.Roster
+
+	// mu guards the rest. Epoch keys are used and erased only under it, which makes a wedge atomic with signing.
+	// roster and epoch change only under both locks, so either is enough to read them.
+	mu     sync.Mutex
+	roster *signing.Roster
+	// epoch is that of roster if this broker is a member, and stays after it has ended.
+	epoch *epoch
+	// lock is the highest of roster's epoch that is synced.
+	lock        tally.Quorum
+	certificate certificate
+	report      *api.SignedReport
+	changed     chan struct{}
+	// starting holds views back while a roster is set and its epoch is not.
+	starting bool
+}
+
+// A certificate covers records that the replica holds. It may be of an earlier epoch.
+type certificate struct {
+	tally.Quorum
+	roster *signing.Roster
+}
 
 // Open recovers the replica in config.Dir, or makes an empty one, and serves its peer port.
 // The machine may be called before it returns.
-func Open(Config) (*Replica, error) { return nil, errPending }
+func Open(config Config) (*Replica, error) {
+	r := &Replica{config: withDefaults(config), submitted: newSignal(), starting: true}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.close = sync.OnceValue(r.shutDown)
+	if err := r.open(); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	r.server = wire.NewServer(r.identity, r.config.Seams.ServerOptions)
+	peerapi.RegisterPeerServer(r.server, peerServer{Replica: r})
+	peerapi.RegisterControlServer(r.server, controlServer{Replica: r})
+	r.background.Go(func() {
+		if err := r.server.Serve(r.config.Listener); err != nil && r.ctx.Err() == nil {
+			r.config.Logger.Error("the peer port has failed", "error", err)
+		}
+	})
+	r.background.Go(r.maintain)
+	return r, nil
+}
+
+func withDefaults(config Config) Config {
+	config.ElectionTimeout = max(cmp.Or(config.ElectionTimeout, DefaultElectionTimeout), minElectionTimeout)
+	config.Semantics = max(config.Semantics, 1)
+	if config.Logger == nil {
+		config.Logger = slog.New(slog.DiscardHandler)
+	}
+	if config.Seams.FS == nil {
+		config.Seams.FS = vfs.Default
+	}
+	if config.Seams.Now == nil {
+		config.Seams.Now = time.Now
+	}
+	if config.Seams.NewEpochKey == nil {
+		config.Seams.NewEpochKey = func(signing.Rank) *signing.PrivateKey { return signing.GenerateKey() }
+	}
+	return config
+}
+
+func (r *Replica) open() (err error) {
+	fs, dir := r.config.Seams.FS, r.config.Dir
+	if err := store.MakeFolder(fs, dir); err != nil {
+		return err
+	}
+	if r.dirLock, err = fs.Lock(fs.PathJoin(dir, "lock")); err != nil {
+		r.dirLock = nil
+		return fmt.Errorf("another broker may be using %s: %w", dir, err)
+	}
+	if r.keys, err = keyring.Open(fs, fs.PathJoin(dir, "keys")); err != nil {
+		return err
+	}
+	if r.identity, err = r.keys.Identity(); err != nil {
+		return err
+	}
+	r.tlsKey = signing.TLSKeyOf(r.identity.Leaf)
+	r.dialer = wire.NewDialer(r.identity, r.config.ElectionTimeout/2, r.config.Seams.DialOptions)
+	// The store may fail while its caller holds a lock, so it only signals.
+	failed := newSignal()
+	if r.store, err = store.Open(fs, dir, r.config.Logger, func(error) { failed.raise() }); err != nil {
+		return err
+	}
+	r.ledger = ledger.New(r.config.Cluster, r.store, machineAdapter{r.config.Machine})
+	if r.metrics, err = newMetrics(r); err != nil {
+		return err
+	}
+	r.checkDisk()
+	if err := r.recover(); err != nil {
+		return err
+	}
+	r.background.Go(func() {
+		if failed.wait(r.ctx) {
+			r.halt()
+		}
+	})
+	return nil
+}
+
+// halt stops a replica that has a lasting fault. It stays up to say so.
+func (r *Replica) halt() {
+	r.config.Logger.Error("this broker has stopped working", "error", r.fault())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endEpoch()
+}
 
 // Close stops the replica and waits for it.
-func (r *Replica) Close() error { return errPending }
+func (r *Replica) Close() error { return r.close() }
 
-// View returns the current view. It is cheap.
-func (r *Replica) View() *View { return nil }
+func (r *Replica) shutDown() error {
+	r.cancel()
+	if r.server != nil {
+		r.server.Stop()
+	}
+	_ = r.config.Listener.Close() // The server has closed it, if it got that far.
+	r.background.Wait()
+	r.control.Lock()
+	defer r.control.Unlock()
+	var errs []error
+	if r.view.Load() != nil {
+		r.stopWork()
+		r.noteProgress()
+	}
+	if r.dialer != nil {
+		_, err := r.dialer.Connect(nil)
+		errs = append(errs, err)
+	}
+	if r.store != nil {
+		errs = append(errs, r.store.Close())
+	}
+	if r.dirLock != nil {
+		errs = append(errs, r.dirLock.Close())
+	}
+	return errors.Join(errs...)
+}
 
 // Submit takes a verified request and returns at once. Until ctx ends or the request's
 // standing is Never, the replica keeps offering it to whoever leads, across elections
 // and epochs, in the order of submission. Watch the ledger for the result.
-func (r *Replica) Submit(context.Context, *signing.Request) error { return errPending }
-
-// Entry reads a certified record. Recent ones come from memory.
-func (r *Replica) Entry(uint64) (*Entry, error) { return nil, errPending }
-
-// Header is [Replica.Entry] without the cost of reading the items, which may be left out.
-func (r *Replica) Header(uint64) (*Entry, error) { return nil, errPending }
-
-// Next returns the first certified record from index `from` and before `to` that has the tag, or `to` if there is none.
-func (r *Replica) Next(_ Tag, _, _ uint64) (uint64, error) { return 0, errPending }
-
-// Receipt proves a certified record under the latest certificate.
-func (r *Replica) Receipt(uint64) (*api.Receipt, error) { return nil, errPending }
+func (r *Replica) Submit(ctx context.Context, request *signing.Request) error {
+	if err := r.fault(); err != nil {
+		return err
+	}
+	if !r.pool.Add(ctx, request) {
+		return ErrBusy
+	}
+	r.submitted.raise()
+	return nil
+}
 
 // Attest signs a statement with the key of the given roster's epoch, if that still runs.
-func (r *Replica) Attest(*signing.Roster, signing.Statement, []byte) (*api.Attestation, error) {
-	return nil, errPending
+func (r *Replica) Attest(roster *signing.Roster, kind signing.Statement, body []byte) (*api.Attestation, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.epoch == nil || r.epoch.key == nil || roster == nil || roster.Hash != r.roster.Hash {
+		return nil, ErrNoKey
+	}
+	return roster.Attest(r.epoch.key, r.config.Slot, kind, body), nil
 }
 
 // Certificate returns what to serve to clients, or nil before enrolment. Its key is the broker's TLS key.
-func (r *Replica) Certificate() *tls.Certificate { return nil }
+func (r *Replica) Certificate() *tls.Certificate { return r.public.Load() }

@@ -2,8 +2,10 @@ package consensus
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/consensus/internal/store"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -16,6 +18,10 @@ var (
 	ErrNoKey = errors.New("this broker has no signing key at the moment")
 	// ErrBusy is returned when too many requests wait already. Try again shortly.
 	ErrBusy = errors.New("too many requests are waiting")
+	// ErrDiskFull marks the one fault that passes by itself, once there is room.
+	ErrDiskFull = errors.New("is full")
+	// ErrDamaged marks a fault that only a replacement cures. Opening the replica again may cure any other.
+	ErrDamaged = store.ErrDamaged
 )
 
 // A View is where a replica stood at one moment. It never changes.
@@ -39,4 +45,50 @@ type View struct {
 	Changed <-chan struct{}
 	// EpochEnded is closed when the replica erases its key for Roster, or stops. Without a key it is closed already.
 	EpochEnded <-chan struct{}
+}
+
+// View returns the current view. It is cheap.
+func (r *Replica) View() *View { return r.view.Load() }
+
+var alwaysClosed = func() chan struct{} {
+	closed := make(chan struct{})
+	close(closed)
+	return closed
+}()
+
+// publishView must be called, under mu, after every change that a view shows.
+func (r *Replica) publishView() {
+	if r.starting {
+		return
+	}
+	previous := r.changed
+	r.changed = make(chan struct{})
+	view := &View{
+		Roster: r.roster, Member: r.epoch != nil, Lock: r.lock.Wire, Report: r.report, Fault: r.fault(),
+		Certified: r.certificate.Size, Floor: min(r.store.Head().Floor, r.certificate.Size),
+		Changed: r.changed, EpochEnded: alwaysClosed,
+	}
+	if e := r.epoch; e != nil && e.ctx.Err() == nil {
+		view.Leader = e.leader
+		if e.key != nil {
+			view.EpochEnded = e.ctx.Done()
+		}
+	}
+	r.view.Store(view)
+	if previous != nil {
+		close(previous)
+	}
+}
+
+func (r *Replica) fault() error {
+	if fault := r.store.Fault(); fault != nil {
+		return fault
+	}
+	if fault := r.keyFault.Load(); fault != nil {
+		return *fault
+	}
+	if r.diskFull.Load() {
+		return fmt.Errorf("the disk holding %s %w", r.config.Dir, ErrDiskFull)
+	}
+	return nil
 }

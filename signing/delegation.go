@@ -35,5 +35,6 @@ func (c *Cluster) VerifyDelegation(signed *api.SignedDelegation) (*Delegation, e
 	case len(body.RefresherKey) != len(PublicKey{}):
 		return nil, invalid("the delegation names no key")
 	}
+	signed = &api.SignedDelegation{Body: signed.Body, Signature: signed.Signature}
 	return &Delegation{body.Serial, body.Generation, PublicKey(body.RefresherKey), time.Unix(0, body.Expires), signed}, nil
 }

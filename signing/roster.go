@@ -107,6 +107,8 @@ func (c *Cluster) VerifyRoster(signed *api.SignedRoster) (*Roster, error) {
 	if err != nil {
 		return nil, invalid("roster: %v", err)
 	}
+	// Brokers put Signed in the ledger, so it must not keep unsigned fields that a liar added on the way.
+	signed = &api.SignedRoster{Body: signed.Body, Signature: signed.Signature, Delegation: delegation.Signed}
 	return &Roster{
 		Hash: sha256.Sum256(signed.GetBody()), Epoch: body.Epoch, Semantics: body.Semantics, Delegation: delegation,
 		Members: members, Leader: int(body.Leader), SingleLeader: body.SingleLeader,

@@ -838,8 +838,9 @@ type FetchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pass  *Pass                  `protobuf:"bytes,1,opt,name=pass,proto3" json:"pass,omitempty"`
 	From  uint64                 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
-	// The size of a ledger whose root the caller trusts.
+	// A ledger that the caller trusts.
 	Target        uint64 `protobuf:"varint,3,opt,name=target,proto3" json:"target,omitempty"`
+	TargetRoot    []byte `protobuf:"bytes,4,opt,name=target_root,json=targetRoot,proto3" json:"target_root,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -893,6 +894,13 @@ func (x *FetchRequest) GetTarget() uint64 {
 		return x.Target
 	}
 	return 0
+}
+
+func (x *FetchRequest) GetTargetRoot() []byte {
+	if x != nil {
+		return x.TargetRoot
+	}
+	return nil
 }
 
 // A Chunk is a run of records that ends with a block.
@@ -1015,6 +1023,7 @@ type SnapshotRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pass          *Pass                  `protobuf:"bytes,1,opt,name=pass,proto3" json:"pass,omitempty"`
 	Target        uint64                 `protobuf:"varint,2,opt,name=target,proto3" json:"target,omitempty"`
+	TargetRoot    []byte                 `protobuf:"bytes,3,opt,name=target_root,json=targetRoot,proto3" json:"target_root,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1061,6 +1070,13 @@ func (x *SnapshotRequest) GetTarget() uint64 {
 		return x.Target
 	}
 	return 0
+}
+
+func (x *SnapshotRequest) GetTargetRoot() []byte {
+	if x != nil {
+		return x.TargetRoot
+	}
+	return nil
 }
 
 type SnapshotPart struct {
@@ -1264,21 +1280,25 @@ const file_tocsin_peer_v1_peer_proto_rawDesc = "" +
 	"\x04pass\x18\x01 \x01(\v2\x14.tocsin.peer.v1.PassR\x04pass\"p\n" +
 	"\bTipReply\x123\n" +
 	"\vcertificate\x18\x01 \x01(\v2\x11.tocsin.v1.QuorumR\vcertificate\x12/\n" +
-	"\x06roster\x18\x02 \x01(\v2\x17.tocsin.v1.SignedRosterR\x06roster\"d\n" +
+	"\x06roster\x18\x02 \x01(\v2\x17.tocsin.v1.SignedRosterR\x06roster\"\x85\x01\n" +
 	"\fFetchRequest\x12(\n" +
 	"\x04pass\x18\x01 \x01(\v2\x14.tocsin.peer.v1.PassR\x04pass\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x16\n" +
-	"\x06target\x18\x03 \x01(\x04R\x06target\"f\n" +
+	"\x06target\x18\x03 \x01(\x04R\x06target\x12\x1f\n" +
+	"\vtarget_root\x18\x04 \x01(\fR\n" +
+	"targetRoot\"f\n" +
 	"\x05Chunk\x12/\n" +
 	"\aentries\x18\x01 \x03(\v2\x15.tocsin.peer.v1.EntryR\aentries\x12\x14\n" +
 	"\x05proof\x18\x02 \x03(\fR\x05proof\x12\x16\n" +
 	"\x06erased\x18\x03 \x01(\bR\x06erased\"5\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\fR\x06record\x12\x14\n" +
-	"\x05items\x18\x02 \x01(\fR\x05items\"S\n" +
+	"\x05items\x18\x02 \x01(\fR\x05items\"t\n" +
 	"\x0fSnapshotRequest\x12(\n" +
 	"\x04pass\x18\x01 \x01(\v2\x14.tocsin.peer.v1.PassR\x04pass\x12\x16\n" +
-	"\x06target\x18\x02 \x01(\x04R\x06target\"W\n" +
+	"\x06target\x18\x02 \x01(\x04R\x06target\x12\x1f\n" +
+	"\vtarget_root\x18\x03 \x01(\fR\n" +
+	"targetRoot\"W\n" +
 	"\fSnapshotPart\x121\n" +
 	"\aopening\x18\x01 \x01(\v2\x17.tocsin.peer.v1.OpeningR\aopening\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\fR\x05state\"}\n" +

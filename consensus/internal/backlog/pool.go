@@ -1,0 +1,145 @@
+// Package backlog holds requests that wait to be ordered: in a [Pool] at the broker
+// that took them, and in a [Queue] at the leader. It has no clock or network of its own.
+package backlog
+
+import (
+	"context"
+	"slices"
+	"sort"
+	"sync"
+	"time"
+
+	"github.com/tocsin/tocsin/signing"
+)
+
+// A Standing has the values of consensus.Standing.
+type Standing int
+
+// The standings.
+const (
+	Next Standing = iota
+	Later
+	Never
+)
+
+const (
+	// MaxBytes bounds a pool, and so what an honest broker can have in the leader's queue.
+	MaxBytes = 64 << 20
+	// maxBytesPerKey keeps one key from taking the whole pool.
+	maxBytesPerKey = MaxBytes / 4
+	// overhead charges for the parsed request, so that small ones are bounded too.
+	overhead = 1 << 10
+)
+
+func cost(request *signing.Request) int { return request.Size() + overhead }
+
+type waiter struct {
+	number  uint64
+	ctx     context.Context
+	request *signing.Request
+	// doneAt is the size of the ledger when the request was first seen to need no ordering, or 0.
+	doneAt uint64
+	// nextSince is when it was first seen to be its key's oldest request that could be ordered.
+	nextSince time.Time
+}
+
+// A Pool keeps requests in the order in which they were submitted.
+type Pool struct {
+	mu      sync.Mutex
+	waiters []*waiter
+	added   uint64
+	bytes   int
+	byKey   map[signing.PublicKey]int
+}
+
+// Add reports false if there is no room.
+func (p *Pool) Add(ctx context.Context, request *signing.Request) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.fits(request) {
+		p.drop(func(w *waiter) bool { return w.ctx.Err() != nil })
+		if !p.fits(request) {
+			return false
+		}
+	}
+	if p.byKey == nil {
+		p.byKey = map[signing.PublicKey]int{}
+	}
+	p.added++
+	p.waiters = append(p.waiters, &waiter{number: p.added, ctx: ctx, request: request})
+	p.bytes += cost(request)
+	p.byKey[request.Key] += cost(request)
+	return true
+}
+
+func (p *Pool) fits(request *signing.Request) bool {
+	return p.bytes+cost(request) <= MaxBytes && p.byKey[request.Key]+cost(request) <= maxBytesPerKey
+}
+
+func (p *Pool) drop(done func(*waiter) bool) {
+	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
+		if !done(w) {
+			return false
+		}
+		p.bytes -= cost(w.request)
+		if p.byKey[w.request.Key] -= cost(w.request); p.byKey[w.request.Key] == 0 {
+			delete(p.byKey, w.request.Key)
+		}
+		return true
+	})
+}
+
+// After returns the live requests that were added after the first `seen`, and how many have been added in all.
+func (p *Pool) After(seen uint64) (requests []*signing.Request, added uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	first := sort.Search(len(p.waiters), func(i int) bool { return p.waiters[i].number > seen })
+	for _, w := range p.waiters[first:] {
+		if w.ctx.Err() == nil {
+			requests = append(requests, w.request)
+		}
+	}
+	return requests, p.added
+}
+
+// Review drops what is finished, and returns the longest time for which a key's first request has been next in line.
+//
+// A request that has a record stays until that record is certified, because an epoch change may
+// take it back. size returns the extent of the state that judge has seen.
+func (p *Pool) Review(now time.Time, judge func(*signing.Request) Standing, size func() uint64, certified uint64) (longest time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	timed := map[signing.PublicKey]bool{}
+	p.drop(func(w *waiter) bool {
+		if w.ctx.Err() != nil {
+			return true
+		}
+		standing := judge(w.request)
+		if standing == Never {
+			if w.doneAt == 0 {
+				w.doneAt = size()
+			}
+			return w.doneAt > 0 && w.doneAt <= certified
+		}
+		w.doneAt = 0
+		// A key's later requests wait behind its own, which is no fault of the leader's.
+		if standing == Next && !timed[w.request.Key] {
+			timed[w.request.Key] = true
+			if w.nextSince.IsZero() {
+				w.nextSince = now
+			}
+			longest = max(longest, now.Sub(w.nextSince))
+		}
+		return false
+	})
+	return longest
+}
+
+// Restart forgets what Review has seen: a new leader starts with a clean slate.
+func (p *Pool) Restart() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, w := range p.waiters {
+		w.doneAt, w.nextSince = 0, time.Time{}
+	}
+}

@@ -1,0 +1,120 @@
+package backlog
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tocsin/tocsin/signing"
+)
+
+type queued struct {
+	*signing.Request
+	from  int
+	since time.Time
+}
+
+// A Queue serves keys in turn, so that one that floods delays only itself.
+type Queue struct {
+	mu    sync.Mutex
+	lines map[signing.PublicKey][]queued
+	// turns holds each key of lines once, the next to be served first.
+	turns []signing.PublicKey
+	held  map[signing.Hash]bool
+	// bytesFrom is kept by forwarding slot, so that a liar cannot crowd out honest brokers.
+	bytesFrom map[int]int
+}
+
+// Has reports whether a request with this hash waits already.
+func (q *Queue) Has(hash signing.Hash) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.held[hash]
+}
+
+// Add takes a verified request from a slot, unless it is there already or that slot has used up its room.
+func (q *Queue) Add(request *signing.Request, from int, now time.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.held == nil {
+		q.lines, q.held, q.bytesFrom = map[signing.PublicKey][]queued{}, map[signing.Hash]bool{}, map[int]int{}
+	}
+	if q.held[request.Hash] || q.bytesFrom[from]+cost(request) > MaxBytes {
+		return
+	}
+	if len(q.lines[request.Key]) == 0 {
+		q.turns = append(q.turns, request.Key)
+	}
+	q.lines[request.Key] = append(q.lines[request.Key], queued{request, from, now})
+	q.held[request.Hash] = true
+	q.bytesFrom[from] += cost(request)
+}
+
+// Clear drops everything.
+func (q *Queue) Clear() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.lines, q.turns, q.held, q.bytesFrom = nil, nil, nil, nil
+}
+
+// Limits bound one call of [Queue.Take].
+type Limits struct {
+	// Bytes may be passed by a block of one request.
+	Bytes, Requests int
+	// Requests that came before Expiry and are still not next are dropped.
+	Expiry time.Time
+}
+
+// Take removes the requests for one block. It calls taken for each before it judges another.
+func (q *Queue) Take(limits Limits, judge func(*signing.Request) Standing, taken func(*signing.Request)) (block []*signing.Request) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	size := 0
+	var blocked []signing.PublicKey
+	// waiting counts, by key, the requests at the head of its line that were judged Later in this call.
+	waiting := map[signing.PublicKey]int{}
+	for len(q.turns) > 0 && len(block) < limits.Requests {
+		key := q.turns[0]
+		line, at := q.lines[key], waiting[key]
+		if at == len(line) {
+			if q.turns = q.turns[1:]; at == 0 {
+				delete(q.lines, key)
+			} else {
+				blocked = append(blocked, key)
+			}
+			continue
+		}
+		candidate := line[at]
+		standing := judge(candidate.Request)
+		if standing == Later && candidate.since.After(limits.Expiry) {
+			waiting[key]++
+			continue
+		}
+		if standing == Next {
+			if size += candidate.Size(); size > limits.Bytes && len(block) > 0 {
+				break
+			}
+			block = append(block, candidate.Request)
+			taken(candidate.Request)
+			q.turns = append(q.turns[1:], key)
+		}
+		q.remove(key, at)
+	}
+	q.turns = slices.DeleteFunc(append(q.turns, blocked...), func(key signing.PublicKey) bool {
+		if len(q.lines[key]) > 0 {
+			return false
+		}
+		delete(q.lines, key)
+		return true
+	})
+	return block
+}
+
+func (q *Queue) remove(key signing.PublicKey, at int) {
+	line := q.lines[key]
+	delete(q.held, line[at].Hash)
+	q.bytesFrom[line[at].from] -= cost(line[at].Request)
+	copy(line[1:at+1], line[:at])
+	line[0] = queued{}
+	q.lines[key] = line[1:]
+}

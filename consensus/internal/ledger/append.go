@@ -1,0 +1,160 @@
+package ledger
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/consensus/internal/store"
+	"github.com/tocsin/tocsin/signing"
+)
+
+// An End is the synced ledger after one entry of the current epoch's Raft log.
+type End struct {
+	signing.Tree
+	RaftIndex uint64
+}
+
+// A draft is a record that the machine has applied and that is not stored yet.
+type draft struct {
+	*Entry
+	itemsAt store.Place
+}
+
+// Enter returns the end of the ledger once it holds the roster's whole base, followed by the
+// roster's record, which it appends when that is due. Until then it reports false.
+func (l *Ledger) Enter(ctx context.Context, roster *signing.Roster) (End, bool, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if ok, err := l.catchUp(ctx); !ok || l.Applied() < roster.Base.Size {
+		return End{}, false, err
+	}
+	if l.Applied() == roster.Base.Size {
+		if l.store.Tree() != roster.Base {
+			return End{}, false, l.store.Condemn("the ledger is not the base that it was proven to be")
+		}
+		if err := l.appendRoster(roster); err != nil {
+			return End{}, false, err
+		}
+	}
+	return End{l.store.Tree(), l.last.RaftIndex}, true, nil
+}
+
+func (l *Ledger) appendRoster(roster *signing.Roster) error {
+	signed, err := proto.MarshalOptions{Deterministic: true}.Marshal(roster.Signed)
+	if err != nil {
+		return err
+	}
+	// The refresher's clock starts a new ledger, but never moves an old one.
+	at := roster.Issued.UnixNano()
+	if l.last != nil {
+		at = l.last.Time
+	}
+	entry := l.begin(roster, 0, at)
+	entry.Record.Roster, entry.Roster = signed, roster
+	l.apply(entry)
+	batch := l.store.Extend()
+	if err := l.write(batch, []draft{{Entry: entry}}); err != nil {
+		return err
+	}
+	return l.commit(batch, []*Entry{entry})
+}
+
+func (l *Ledger) begin(roster *signing.Roster, raftIndex uint64, at int64) *Entry {
+	return &Entry{Index: l.Applied(), Record: &api.Record{Epoch: roster.Epoch, RaftIndex: raftIndex, Time: at, BytesBefore: l.bytes}}
+}
+
+// Run puts committed blocks through the machine, syncs their records, and returns the ledger after
+// each block that left any. It skips blocks whose records were fetched. [Ledger.Enter] must have succeeded.
+func (l *Ledger) Run(ctx context.Context, roster *signing.Roster, blocks []Block) (ends []End, ran bool, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if ok, err := l.catchUp(ctx); !ok {
+		return nil, false, err
+	}
+	batch := l.store.Extend()
+	var entries []*Entry
+	for _, block := range blocks {
+		if block.RaftIndex <= l.last.RaftIndex {
+			continue
+		}
+		drafts := l.decide(roster, block)
+		if len(drafts) == 0 {
+			continue
+		}
+		checkpointed := l.checkpointDue()
+		if checkpointed {
+			entry, err := l.takeCheckpoint(batch, roster)
+			if err != nil {
+				return nil, false, err
+			}
+			drafts = append(drafts, draft{Entry: entry})
+		}
+		if err := l.write(batch, drafts); err != nil {
+			return nil, false, err
+		}
+		for _, d := range drafts {
+			entries = append(entries, d.Entry)
+		}
+		batch.Head.Applied = block.RaftIndex
+		ends = append(ends, End{batch.Tree(), block.RaftIndex})
+		// The next checkpoint reads the records up to this one from the store.
+		if checkpointed {
+			if err := l.commit(batch, entries); err != nil {
+				return nil, false, err
+			}
+			batch, entries = l.store.Extend(), nil
+		}
+	}
+	return ends, true, l.commit(batch, entries)
+}
+
+func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft) {
+	at := max(block.Time, l.last.Time)
+	for _, placed := range block.Requests {
+		outcome := l.machine.Decide(placed.Request, l.Applied(), time.Unix(0, at))
+		if outcome == nil {
+			continue
+		}
+		// A detail may quote a client's text, cut anywhere, and protobuf refuses to encode broken UTF-8.
+		outcome.Detail = strings.ToValidUTF8(outcome.Detail, "\uFFFD")
+		entry, wire := l.begin(roster, block.RaftIndex, at), placed.Wire
+		entry.Record.Body, entry.Record.Signature, entry.Record.Outcome = wire.Body, wire.Signature, outcome
+		entry.Request = placed.Request
+		if outcome.Refusal != "" {
+			bare := *placed.Request
+			bare.Wire = &api.Request{Body: wire.Body, Signature: wire.Signature}
+			entry.Request = &bare
+		}
+		l.apply(entry)
+		drafts = append(drafts, draft{entry, placed.ItemsAt})
+	}
+	return drafts
+}
+
+// write adds the records of one block to a batch.
+func (l *Ledger) write(batch *store.Batch, drafts []draft) error {
+	drafts[len(drafts)-1].Record.EndsBlock = true
+	for _, d := range drafts {
+		record, err := proto.MarshalOptions{Deterministic: true}.Marshal(d.Record)
+		if err != nil {
+			return l.store.Condemn("record %d cannot be encoded: %v", d.Index, err)
+		}
+		batch.Append(record, d.Items(), d.itemsAt, l.machine.Tags(d.Entry))
+	}
+	return nil
+}
+
+func (l *Ledger) commit(batch *store.Batch, entries []*Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	if err := batch.Commit(); err != nil {
+		return err
+	}
+	l.recent.add(entries)
+	return nil
+}

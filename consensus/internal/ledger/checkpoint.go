@@ -1,0 +1,93 @@
+package ledger
+
+import (
+	"crypto/sha256"
+	"sort"
+	"time"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/consensus/internal/store"
+	"github.com/tocsin/tocsin/signing"
+)
+
+// These numbers decide where checkpoint records fall, so they belong to semantics version 1.
+const (
+	// checkpointBytes and checkpointAge bound what a restart must replay.
+	checkpointBytes = 32 << 20
+	checkpointAge   = time.Hour
+	// retentionSteps is how many checkpoints fall within a tight bound, which it then overshoots by one or two.
+	retentionSteps = 8
+	// stateShare keeps snapshots of a large state to a fraction of what is written.
+	stateShare = 8
+	// maxRetentionSeconds keeps an age in nanoseconds from overflowing.
+	maxRetentionSeconds = 1 << 32
+)
+
+func retentionAge(retention *api.Retention) time.Duration {
+	return time.Duration(min(max(0, retention.GetAgeSeconds()), maxRetentionSeconds)) * time.Second
+}
+
+func (l *Ledger) checkpointDue() bool {
+	retention := l.machine.Retention()
+	bytes, age := uint64(checkpointBytes), checkpointAge
+	if retention.GetBytes() > 0 {
+		bytes = min(bytes, retention.Bytes/retentionSteps)
+	}
+	if limit := retentionAge(retention); limit > 0 {
+		age = min(age, limit/retentionSteps)
+	}
+	previous := l.checkpoint.Record
+	bytes = max(bytes, stateShare*previous.Checkpoint.GetStateBytes())
+	return l.bytes-previous.BytesBefore >= bytes || l.last.Time-previous.Time >= int64(age)
+}
+
+func (l *Ledger) takeCheckpoint(batch *store.Batch, roster *signing.Roster) (*Entry, error) {
+	floor, err := l.nextFloor()
+	if err != nil {
+		return nil, err
+	}
+	state, err := l.machine.Snapshot()
+	if err != nil {
+		return nil, l.store.Condemn("the state cannot be encoded: %v", err)
+	}
+	hash := sha256.Sum256(state)
+	entry := l.begin(roster, l.last.RaftIndex, l.last.Time)
+	entry.Record.Checkpoint = &api.Checkpoint{StateHash: hash[:], StateBytes: uint64(len(state)), Floor: floor}
+	l.apply(entry)
+	batch.KeepSnapshot(entry.Index, state)
+	return entry, nil
+}
+
+// nextFloor finds the oldest record within both bounds. It looks only between the last
+// floor and the last checkpoint, because every broker holds those records.
+func (l *Ledger) nextFloor() (floor uint64, err error) {
+	retention := l.machine.Retention()
+	age := int64(retentionAge(retention))
+	floor = l.checkpoint.Record.Checkpoint.GetFloor()
+	passed := sort.Search(int(l.checkpoint.Index-floor), func(i int) bool {
+		entry, readErr := l.Read(floor+uint64(i), false)
+		if readErr != nil {
+			err = l.store.Condemn("record %d: %v", floor+uint64(i), readErr)
+			return true
+		}
+		tooOld := age > 0 && l.last.Time-entry.Record.Time > age
+		tooMuch := retention.GetBytes() > 0 && l.bytes-entry.Record.BytesBefore > retention.Bytes
+		return !tooOld && !tooMuch
+	})
+	return floor + uint64(passed), err
+}
+
+// Retain enforces the floor of the latest checkpoint among the first `certified` records.
+// It reports whether there was one to enforce.
+func (l *Ledger) Retain(certified uint64) (bool, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var latest *Entry
+	for !l.stale && len(l.unretained) > 0 && l.unretained[0].Index < certified {
+		latest, l.unretained = l.unretained[0], l.unretained[1:]
+	}
+	if latest == nil {
+		return false, nil
+	}
+	return true, l.store.Retain(latest.Index, latest.Record.Checkpoint.Floor)
+}

@@ -1,0 +1,55 @@
+// Package wire is the gRPC plumbing of the peer port: connections, identities and message limits.
+package wire
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api/peerapi"
+)
+
+const (
+	// MaxMessageBytes bounds the messages that carry blocks, records or state.
+	MaxMessageBytes = 8 << 20
+	// MaxChunkEntries bounds the records in one peerapi.Chunk.
+	MaxChunkEntries = 8192
+	// maxSmallBytes bounds all other messages.
+	maxSmallBytes = 256 << 10
+	spareFields   = 256
+)
+
+// codec refuses a message before decoding it if that could take far more memory than
+// the message itself: two bytes on the wire make an empty element of a hundred.
+type codec struct{ encoding.CodecV2 }
+
+func newCodec() codec { return codec{encoding.GetCodecV2(protocodec.Name)} }
+
+func (c codec) Unmarshal(data mem.BufferSlice, target any) error {
+	fields := spareFields
+	switch target.(type) {
+	case *peerapi.AppendRequest, *peerapi.Forwarded, *peerapi.SnapshotPart:
+	case *peerapi.Chunk:
+		fields += MaxChunkEntries
+	default:
+		if data.Len() > maxSmallBytes {
+			return fmt.Errorf("a message of %d bytes is over the limit of %d", data.Len(), maxSmallBytes)
+		}
+		return c.CodecV2.Unmarshal(data, target)
+	}
+	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buffer.Free()
+	for rest := buffer.ReadOnlyData(); len(rest) > 0; fields-- {
+		_, _, n := protowire.ConsumeField(rest)
+		if n < 0 || fields == 0 {
+			return errors.New("the message is malformed or has too many fields")
+		}
+		rest = rest[n:]
+	}
+	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(buffer.ReadOnlyData(), target.(proto.Message))
+}

@@ -1,0 +1,46 @@
+package consensus
+
+import (
+	"errors"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+type metrics struct {
+	blocks, fetched prometheus.Counter
+	complaints      *prometheus.CounterVec
+}
+
+func newMetrics(r *Replica) (*metrics, error) {
+	counter := func(name, help string) prometheus.CounterOpts {
+		return prometheus.CounterOpts{Namespace: "tocsin", Subsystem: "consensus", Name: name, Help: help}
+	}
+	m := &metrics{
+		blocks:     prometheus.NewCounter(counter("blocks_total", "Blocks that left records.")),
+		fetched:    prometheus.NewCounter(counter("fetched_records_total", "Records copied from peers instead of through Raft.")),
+		complaints: prometheus.NewCounterVec(counter("complaints_total", "Complaints that this broker has signed."), []string{"kind"}),
+	}
+	if r.config.Metrics == nil {
+		return m, nil
+	}
+	gauge := func(name, help string, read func(*View) uint64) prometheus.Collector {
+		return prometheus.NewGaugeFunc(prometheus.GaugeOpts(counter(name, help)), func() float64 {
+			if view := r.View(); view != nil {
+				return float64(read(view))
+			}
+			return 0
+		})
+	}
+	var errs []error
+	for _, collector := range []prometheus.Collector{
+		m.blocks, m.fetched, m.complaints,
+		gauge("epoch", "The epoch of the installed roster.", func(v *View) uint64 { return rankOf(v.Roster).Epoch }),
+		gauge("leader", "The slot that leads, or 0.", func(v *View) uint64 { return uint64(v.Leader) }),
+		gauge("stored_records", "The size of the synced ledger.", func(*View) uint64 { return r.store.Head().Size }),
+		gauge("certified_records", "The size of the certified ledger.", func(v *View) uint64 { return v.Certified }),
+		gauge("floor", "The oldest record that is retained.", func(v *View) uint64 { return v.Floor }),
+	} {
+		errs = append(errs, r.config.Metrics.Register(collector))
+	}
+	return m, errors.Join(errs...)
+}

@@ -1,0 +1,72 @@
+package consensus
+
+import (
+	"errors"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/consensus/internal/store"
+)
+
+// Entry reads a certified record. Recent ones come from memory.
+func (r *Replica) Entry(index uint64) (*Entry, error) { return r.read(index, true) }
+
+// Header is [Replica.Entry] without the cost of reading the items, which may be left out.
+func (r *Replica) Header(index uint64) (*Entry, error) { return r.read(index, false) }
+
+func (r *Replica) read(index uint64, withItems bool) (*Entry, error) {
+	switch view := r.View(); {
+	case index >= view.Certified:
+		return nil, ErrUncertified
+	case index < view.Floor:
+		return nil, ErrErased
+	}
+	entry, err := r.ledger.Read(index, withItems)
+	return (*Entry)(entry), erasedIfAbsent(err)
+}
+
+// erasedIfAbsent covers a floor that rises during a read.
+func erasedIfAbsent(err error) error {
+	if errors.Is(err, store.ErrAbsent) {
+		return ErrErased
+	}
+	return err
+}
+
+// Next returns the first certified record from index `from` and before `to` that has the tag, or `to` if there is none.
+// It gives ErrErased if `from` is below the floor, since an erased record may have had the tag.
+func (r *Replica) Next(tag Tag, from, to uint64) (uint64, error) {
+	limit := min(to, r.View().Certified)
+	if from >= limit {
+		return to, nil
+	}
+	found, err := r.store.Next(tag, from, limit)
+	if err != nil {
+		return 0, err
+	}
+	if from < r.store.Head().Floor {
+		return 0, ErrErased
+	}
+	if found == limit {
+		return to, nil
+	}
+	return found, nil
+}
+
+// Receipt proves a certified record under the latest certificate.
+func (r *Replica) Receipt(index uint64) (*api.Receipt, error) {
+	r.mu.Lock()
+	held := r.certificate
+	r.mu.Unlock()
+	if index >= held.Size {
+		return nil, ErrUncertified
+	}
+	record, _, err := r.store.Read(index, false)
+	if err != nil {
+		return nil, erasedIfAbsent(err)
+	}
+	path, err := r.store.ProveRecord(held.Size, index)
+	if err != nil {
+		return nil, erasedIfAbsent(err)
+	}
+	return &api.Receipt{Record: record, Index: index, Path: path, Certificate: held.Wire, Roster: held.roster.Signed}, nil
+}

@@ -1,0 +1,38 @@
+package consensus
+
+import (
+	"context"
+	"time"
+)
+
+// A signal wakes one goroutine. Raising it twice before that goroutine looks is the same as once.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// wait reports false once ctx has ended.
+func (s signal) wait(ctx context.Context) bool {
+	select {
+	case <-s:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// sleep reports false once ctx has ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
