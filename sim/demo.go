@@ -9,6 +9,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/sim/fault"
 	"github.com/tocsin/tocsin/sim/internal/history"
 	"github.com/tocsin/tocsin/sim/internal/world"
 	"github.com/tocsin/tocsin/sim/report"
@@ -36,7 +39,9 @@ type tour struct {
 func Demo(ctx context.Context, out io.Writer, pace time.Duration) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, demoLimit, fmt.Errorf("the tour did not finish in %v", demoLimit))
 	defer cancel()
-	r, err := newRun(&Scenario{Version: scenarioVersion, Name: "demo", Steps: []Step{{Do: "heal"}}}, Options{})
+	r, err := newRun(&Scenario{Version: scenarioVersion, Name: "demo", Steps: []Step{{Do: "heal"}}}, Options{
+		Behaviours: map[string]func() fault.Behaviour{"all-clear": allClear},
+	})
 	if err != nil {
 		return err
 	}
@@ -58,6 +63,14 @@ func Demo(ctx context.Context, out io.Writer, pace time.Duration) error {
 	}
 	t.conclude(result)
 	return nil
+}
+
+// allClear leaves the refresher's canary alone, and so goes unnoticed by it.
+func allClear() fault.Behaviour {
+	return fault.Rewrite(func(n *api.Notification) bool {
+		n.Value = &api.Notification_Number{}
+		return n.Type == client.ThreatLevelChange
+	})
 }
 
 func (t *tour) heading(ctx context.Context, title string) {
@@ -95,7 +108,7 @@ func (t *tour) showAlerts(ctx context.Context) error {
 
 func (t *tour) showLies(ctx context.Context) error {
 	t.heading(ctx, "An intruder takes over the leader, keys and all")
-	if err := t.take(ctx, Step{Do: "compromise", On: Names{theLeader}, With: Names{"tamper"}}); err != nil {
+	if err := t.take(ctx, Step{Do: "compromise", On: Names{theLeader}, With: Names{"all-clear"}}); err != nil {
 		return err
 	}
 	t.liar = t.world.Holder(t.culprit().Slot)

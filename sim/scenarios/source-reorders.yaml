@@ -2,7 +2,9 @@ version: 1
 name: source-reorders
 description: A subscriber's source swaps notifications, and is named.
 steps:
-  - {do: compromise, on: follower, with: reorder}
   - {do: await, until: progress, count: 10}
+  # Otherwise the refresher might catch the liar first.
+  - {do: crash, on: refresher}
+  - {do: compromise, on: follower, with: reorder}
   - {do: subscribe, on: culprits}
   - {do: await, until: named}
