@@ -23,7 +23,7 @@ func editBlocks(change func(intruder Intruder, follower int, block *peerapi.Bloc
 	})
 }
 
-// Fork, in a leader, gives each follower a history of its own, every one of them valid.
+// Fork makes a leader give each follower a history of its own, every one of them valid.
 func Fork() Behaviour {
 	return editBlocks(func(_ Intruder, follower int, block *peerapi.Block) bool {
 		block.Time += int64(follower)
@@ -56,7 +56,7 @@ func DoubleSign() Behaviour {
 			return false
 		}
 		for _, vote := range update.Votes {
-			if vote.Commit || len(vote.Root) != len(signing.Hash{}) || !echoed.put(fmt.Sprint(message.Peer, vote.Root), true) {
+			if vote.Commit || len(vote.Root) != len(signing.Hash{}) || !echoed.put(fmt.Sprintf("%d %x", message.Peer, vote.Root), true) {
 				continue
 			}
 			ledger, key := signing.Tree{Size: vote.Size, Root: signing.Hash(vote.Root)}, intruder.Key(roster)

@@ -58,9 +58,9 @@ type Role string
 const (
 	// Live readers ran throughout, and are owed everything.
 	Live Role = "live"
-	// The Auditor reads the ledger afresh at the end, and is owed everything that anyone was ever shown.
+	// Auditor reads the ledger afresh at the end, and is owed everything that anyone was ever shown.
 	Auditor Role = "auditor"
-	// A Visitor may stop at any point.
+	// Visitor may stop at any point.
 	Visitor Role = "visitor"
 )
 

@@ -23,11 +23,11 @@ const brokerDir = "/broker"
 type Kind int
 
 const (
-	// An Original was booted by the cloud.
+	// Original servers were booted by the cloud.
 	Original Kind = iota
-	// A Twin is a copy that shares its original's addresses and fate.
+	// Twin is a copy that shares its original's addresses and fate.
 	Twin
-	// A Ghost is a copy in an intruder's hands, out of the cloud's reach.
+	// Ghost is a copy in an intruder's hands, out of the cloud's reach.
 	Ghost
 )
 
