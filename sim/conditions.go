@@ -42,6 +42,7 @@ var conditions = map[string]func(*run, Step) func() bool{
 	"named": forCulprits(func(r *recorder, c *report.Compromise) bool {
 		return slices.ContainsFunc(r.history.Accusations, func(a history.Accusation) bool { return a.Instance == c.Instance && a.Accuser != theRefresher })
 	}),
+	"swapped":  forCulprits(func(r *recorder, c *report.Compromise) bool { return slices.Contains(r.laggards, c.Instance) }),
 	"detected": forCulprits(func(_ *recorder, c *report.Compromise) bool { return c.Detected != nil }),
 	"evicted":  forCulprits(func(_ *recorder, c *report.Compromise) bool { return c.Evicted != nil }),
 	"deleted":  forCulprits(func(_ *recorder, c *report.Compromise) bool { return c.Deleted != nil }),

@@ -165,7 +165,7 @@ func (r *recorder) deliver(reader int, notification history.Notification, offset
 
 // startReader reads from the beginning until ctx ends, or an auditor has reached the present.
 func (r *run) startReader(ctx context.Context, c *client.Client, reader history.Reader) (index int) {
-	query := client.Query{Service: reader.Service, From: client.Beginning(), OnNotice: func(n client.Notice) { r.record.onNotice(reader.Name, n) }}
+	query := client.Query{Service: reader.Service, Source: reader.Source, From: client.Beginning(), OnNotice: func(n client.Notice) { r.record.onNotice(reader.Name, n) }}
 	if reader.Role == history.Auditor {
 		query.To = client.Now()
 	}

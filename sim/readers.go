@@ -17,29 +17,14 @@ import (
 	"github.com/tocsin/tocsin/sim/internal/world"
 )
 
-// sourceTries makes it all but certain that a client which picks at random picks a given one of seven.
-const sourceTries = 200
-
-// subscribe adds a live reader whose source is the server. Clients choose their own, so it may take several.
+// subscribe adds a live reader whose first source is the server.
 func (r *run) subscribe(ctx context.Context, _ Step, server *world.Server) error {
-	for range sourceTries {
-		before := r.record.timesSourced(server)
-		hit := func() bool { return r.record.timesSourced(server) > before }
-		reading, leave := context.WithCancel(ctx)
-		r.visitors++
-		index := r.startReader(reading, r.load.sites[0].client, history.Reader{Name: fmt.Sprint("newcomer-", r.visitors), Role: history.Visitor, Service: services[1]})
-		var err error
-		if !r.scenario.Unaimed {
-			err = r.await(ctx, "a new subscriber's first delivery", func() bool { return hit() || r.record.hasDelivered(index) })
-		}
-		if err != nil || hit() || r.scenario.Unaimed {
-			r.record.update(func(h *history.History) { h.Readers[index].Role = history.Live })
-			context.AfterFunc(ctx, leave)
-			return err
-		}
-		leave()
-	}
-	return fmt.Errorf("none of %d subscribers took slot %d for its source", sourceTries, server.Slot)
+	before := r.record.timesSourced(server)
+	r.aimed = append(r.aimed, aimedFault{"the choice of source", func() bool { return r.record.timesSourced(server) > before }})
+	r.newcomers++
+	reader := history.Reader{Name: fmt.Sprint("newcomer-", r.newcomers), Role: history.Live, Service: services[1], Source: server.Slot}
+	r.startReader(ctx, r.load.sites[0].client, reader)
+	return nil
 }
 
 func (r *recorder) hasDelivered(reader int) bool {

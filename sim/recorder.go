@@ -37,6 +37,7 @@ type recorder struct {
 	// certified is the highest epoch that the refresher has seen make progress.
 	certified uint64
 	stale     bool
+	laggards  []string
 }
 
 func newRecorder(scenario *Scenario, logger *slog.Logger) *recorder {
@@ -133,9 +134,12 @@ func (r *recorder) onNotice(reader string, notice client.Notice) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.noteLocked(notice.Slot, "%s: %v", reader, notice)
-	if notice.Kind == client.Lied {
+	switch notice.Kind {
+	case client.Lied:
 		r.accuse(reader, notice.Instance)
-	} else {
+	case client.Lagged:
+		r.laggards = append(r.laggards, notice.Instance)
+	case client.Stale, client.Fresh:
 		r.stale = notice.Kind == client.Stale
 	}
 }

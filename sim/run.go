@@ -42,9 +42,9 @@ type run struct {
 	// background counts what ends with the run's context.
 	background sync.WaitGroup
 
-	aimed    []aimedFault
-	ghosts   []*world.Server
-	visitors int
+	aimed     []aimedFault
+	ghosts    []*world.Server
+	newcomers int
 }
 
 // Run plays a scenario on a new cluster. Any number may run at once. The error is for a scenario

@@ -22,7 +22,7 @@ func TestBadScenariosNameTheCause(t *testing.T) {
 		"version: 1\nname: mine":                            "steps: there are 0",
 		preamble + "brokers: 5":                             "4 or 7, not 5",
 		preamble + "brokes: 7":                              "line 5: field brokes",
-		preamble + "expect: [harmony]":                     `"harmony" is none of agreement`,
+		preamble + "expect: [harmony]":                      `"harmony" is none of agreement`,
 		preamble + "---\n" + preamble:                       "one scenario",
 		preamble + "  -\n  - {do: heal}":                    "line 5: the step is empty",
 		preamble + "  - {do: explode}":                      `line 5: do: "explode" is none of await`,

@@ -7,4 +7,4 @@ steps:
   - {do: crash, on: refresher}
   - {do: compromise, on: follower, with: delay}
   - {do: subscribe, on: culprits}
-  - {do: await, until: fired}
+  - {do: await, until: swapped}

@@ -69,7 +69,9 @@ type Reader struct {
 	Name string `json:"name"`
 	Role Role   `json:"role"`
 	// Service is its filter, or empty.
-	Service    string     `json:"service,omitempty"`
+	Service string `json:"service,omitempty"`
+	// Source is the slot that it asked for notifications first, or 0 for any.
+	Source     int        `json:"source,omitempty"`
 	Deliveries []Delivery `json:"deliveries"`
 	// An auditor that is Finished has read all that the ledger held when it Began.
 	Began    time.Duration `json:"began_ns,omitempty"`
