@@ -157,7 +157,7 @@ func (p *parser) declareFluents(node source.Node) (holds []source.Node) {
 			continue
 		}
 		fields := entry.Value.Fields("a fluent", "channel!", "type!", "key", "holds!")
-		f := &fluent{name: entry.Name, channel: fields["channel"].Text(), kind: p.knownType(fields["type"]), key: fields["key"].Texts()}
+		f := &fluent{name: entry.Name, channel: fields["channel"].Text(), kind: p.knownType(fields["type"]), key: fields["key"].Names()}
 		if len(f.key) > maxKeyFields {
 			fields["key"].Errorf("a key can have at most %d fields", maxKeyFields)
 		}
@@ -289,9 +289,12 @@ func (p *parser) readRule(node source.Node) *readRule {
 func (p *parser) transform(node source.Node) *transform {
 	fields := node.Fields("a transform", "when", "keep", "set", "type")
 	t := &transform{when: p.condition(fields["when"], aboutDelivery), always: !fields["when"].Present(), kind: p.knownType(fields["type"])}
+	if len(fields) == len(node.Entries()) && !fields["keep"].Present() && !fields["set"].Present() && !fields["type"].Present() {
+		node.Errorf("a transform needs keep, set or type, or it would hide nothing")
+	}
 	if fields["keep"].Present() {
 		t.keep = map[string]bool{}
-		for _, name := range fields["keep"].Texts() {
+		for _, name := range fields["keep"].Names() {
 			t.keep[name] = true
 		}
 	}

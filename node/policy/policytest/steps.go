@@ -53,7 +53,7 @@ func (p *parser) step(node source.Node) func(*ledger) []string {
 }
 
 func parsePrincipal(name string, fields map[string]source.Node) *api.Principal {
-	principal := &api.Principal{Name: name, Roles: fields["roles"].Texts(), Attributes: map[string]string{}}
+	principal := &api.Principal{Name: name, Roles: fields["roles"].Names(), Attributes: map[string]string{}}
 	for _, entry := range fields["attributes"].Entries() {
 		principal.Attributes[entry.Name] = entry.Value.Text()
 	}
@@ -177,7 +177,7 @@ func (p *parser) subscribe(node source.Node, refused string) func(*ledger) []str
 		Principal: p.known(fields["as"]), Past: word("from", "beginning", "now") == "beginning", Future: word("to", "now") == "",
 		Subscription: &api.Subscription{
 			Channel: cmp.Or(fields["channel"].Text(), p.channel, "pub"), Service: optional("service"), Type: optional("type"), Subtype: optional("subtype"),
-			Equals: parseAttributes(fields["attributes"]), Where: fields["where"].Text(), Publishers: fields["publishers"].Texts(),
+			Equals: parseAttributes(fields["attributes"]), Where: fields["where"].Text(), Publishers: fields["publishers"].Names(),
 			During: fields["during"].Text(), NotDuring: fields["not_during"].Text(),
 		},
 	}

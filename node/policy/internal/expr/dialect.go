@@ -156,8 +156,8 @@ func (i *inspection) name(e ast.Expr, loopVariables []string, inLiteral bool) {
 }
 
 var (
-	arithmetic = []string{operators.Add, operators.Subtract, operators.Multiply, operators.Divide}
-	zoned      = []string{
+	sameKind = []string{operators.Add, operators.Subtract, operators.Multiply, operators.Divide, operators.Equals, operators.NotEquals}
+	zoned    = []string{
 		overloads.TimeGetFullYear, overloads.TimeGetMonth, overloads.TimeGetDayOfYear, overloads.TimeGetDate, overloads.TimeGetDayOfMonth,
 		overloads.TimeGetDayOfWeek, overloads.TimeGetHours, overloads.TimeGetMinutes, overloads.TimeGetSeconds, overloads.TimeGetMilliseconds,
 	}
@@ -186,7 +186,7 @@ func (i *inspection) call(e ast.Expr, loopVariables []string, inLiteral bool) bo
 		i.refuse(e, "the pattern of matches must be written out")
 	case slices.Contains(zoned, function) && len(args) > 0 && !fixedZone.MatchString(string(last)):
 		i.refuse(e, "the time zone must be 'UTC' or an offset such as '+01:00', because brokers may disagree on named zones")
-	case slices.Contains(arithmetic, function) && double:
+	case slices.Contains(sameKind, function) && double:
 		for _, arg := range args {
 			if whole, ok := arg.AsLiteral().(types.Int); ok {
 				arg.SetKindCase(ast.NewExprFactory().NewLiteral(arg.ID(), types.Double(whole)))

@@ -303,6 +303,15 @@ func (n Node) Texts() []string {
 	return texts
 }
 
+// Names is [Node.Texts] for lists that people forget to put in brackets.
+func (n Node) Names() []string {
+	names := n.Texts()
+	if !n.IsList() && len(names) == 1 && strings.Contains(names[0], ",") {
+		n.Errorf("write a list in brackets: [%s]", names[0])
+	}
+	return names
+}
+
 // Bool returns false for a key that was left out.
 func (n Node) Bool() bool {
 	text := strings.ToLower(n.Text())
