@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/mathext"
 	"gonum.org/v1/gonum/stat"
 	"gonum.org/v1/gonum/stat/distuv"
@@ -92,13 +93,17 @@ func proportion(hits, trials int, risk float64) Estimate {
 	return e
 }
 
+// fewestToFit is the fewest samples above zero from which a gamma interval holds its level.
+const fewestToFit = 10
+
 // rareShare estimates a share of time that may be zero in most runs, where Student's interval is too
 // narrow above. It fits gamma distributions, the upper one as if the worst run had happened once more.
-// If the share was always zero, it is at most the chance that a run has any.
+// Too few runs with any say little of its size, and then it is bounded by the chance that a run has any.
 func rareShare(shares []float64) Estimate {
 	value, variance := stat.MeanVariance(shares, nil)
-	if value == 0 {
-		return proportion(0, len(shares), tail)
+	withAny := floats.Count(func(share float64) bool { return share > 0 }, shares)
+	if withAny < min(fewestToFit, len(shares)) {
+		return Estimate{Value: value, High: proportion(withAny, len(shares), tail).High}
 	}
 	runs := float64(len(shares))
 	variance /= runs

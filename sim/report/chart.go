@@ -110,10 +110,14 @@ func (a axis) apply(to *plot.Axis) {
 		to.Scale = plot.LogScale{}
 	}
 	var ticks plot.ConstantTicks
-	for _, value := range a.ticks() {
+	values := a.ticks()
+	for _, value := range values {
 		tick := plot.Tick{Value: value, Label: a.measure.format(value)}
 		if value == 0 {
 			tick.Label = "0"
+		} else if !a.log && values[1] >= 1 {
+			// The unit of the step gives 70 min after 60 min, rather than 1.17 h.
+			tick.Label = a.measure(values[1]).format(value)
 		}
 		ticks = append(ticks, tick)
 	}

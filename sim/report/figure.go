@@ -105,12 +105,13 @@ func (f figure) svg(p page) (string, error) {
 func (f figure) placeLegend(width vg.Length) (places []vg.Point, height vg.Length) {
 	at := vg.Point{X: margin}
 	for _, key := range f.legend {
-		needs := markWidth + 4 + lettering(10.5, ink).Width(printable(key.label))
+		// A reader without Arial or its like gets a wider font.
+		needs := markWidth + 4 + 1.15*lettering(10.5, ink).Width(printable(key.label))
 		if at.X > margin && at.X+needs > width-margin {
 			at = vg.Point{X: margin, Y: at.Y + legendLine}
 		}
 		places = append(places, at)
-		at.X += needs + 14
+		at.X += needs + 10
 	}
 	return places, at.Y + legendLine
 }

@@ -28,6 +28,7 @@ func Live(version string, runs []Run) *Document {
 	summary := table{Labels: 2, Header: []string{"Scenario", "Result", "Seed", "Acknowledged", "Delivered", "Violations", "Longest gap", "Longest exposure", "Time over f"}}
 	var passed, violations int
 	var longestGap time.Duration
+	gapText := absent
 	for _, r := range runs {
 		count := cell{Text: strconv.Itoa(len(r.Violations))}
 		if r.ExpectViolations {
@@ -35,6 +36,7 @@ func Live(version string, runs []Run) *Document {
 		} else {
 			violations += len(r.Violations)
 			longestGap = max(longestGap, r.LongestGap)
+			gapText = duration(longestGap)
 		}
 		if r.Passed {
 			passed++
@@ -46,7 +48,7 @@ func Live(version string, runs []Run) *Document {
 	d.page.Highlights = []highlight{
 		{fmt.Sprintf("%d of %d", passed, len(runs)), "scenarios did as they expect", toneOf(passed == len(runs))},
 		{strconv.Itoa(violations), "violations outside the controls", toneOf(violations == 0)},
-		{duration(longestGap), "longest delivery gap outside the controls", ""},
+		{gapText, "longest delivery gap outside the controls", ""},
 	}
 	d.page.Sections = []section{{
 		Heading: "Scenarios", Tables: []table{summary},

@@ -46,6 +46,12 @@ func Model(version string, findings exposure.Findings) *Document {
 		d.page.Highlights = c.highlights()
 		d.page.Sections = append(d.page.Sections, c.windows(), c.breaches(), c.costs())
 	}
+	for _, s := range d.page.Sections {
+		// Plots stand in pairs, and an odd one fills its row.
+		if len(s.Figures)%2 == 1 {
+			s.Figures[len(s.Figures)-1].Wide = true
+		}
+	}
 	d.records, d.json = modelData(version, findings)
 	return d
 }

@@ -39,6 +39,7 @@ func (r Run) timeline(name string) figure {
 		lanes = append(lanes, plot.Tick{Value: t.lane(slot), Label: fmt.Sprint("slot ", slot)})
 	}
 	p.Y.Min, p.Y.Max, p.Y.Tick.Marker = -0.5, float64(t.slots)+0.5, lanes
+	p.Y.Padding = 6
 	p.Add(painter(t.paint))
 
 	swatch := func(fill color.Color) func(draw.Canvas, vg.Point) {
@@ -74,7 +75,7 @@ func (t timeline) paint(c draw.Canvas, at func(x, y float64) vg.Point) {
 	label := func(text string, shade color.Color, from, to vg.Point) {
 		style := lettering(8.5, shade)
 		style.YAlign = draw.YCenter
-		if text = printable(text); style.Width(text)+16 < to.X-from.X {
+		if text = printable(text); 1.15*style.Width(text)+14 < to.X-from.X {
 			c.FillText(style, vg.Point{X: from.X + 6, Y: (from.Y+to.Y)/2 + 1}, text)
 		}
 	}
