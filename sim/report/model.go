@@ -92,6 +92,9 @@ func intervalText(s exposure.Setup) string {
 // label tells a set-up from the others, but for the parameters that the context shows.
 func (c comparison) label(s exposure.Setup, except ...string) string {
 	words := []string{string(s.Policy)}
+	if s.Policy == exposure.NoRefresh {
+		words[0] = "no refresh"
+	}
 	for _, name := range c.varying {
 		switch {
 		case name == "policy" || slices.Contains(except, name):
