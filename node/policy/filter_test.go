@@ -117,14 +117,27 @@ func manyKeys(n int) *api.Notification {
 	return &api.Notification{Type: "t", Subtype: strings.Repeat("x", 4000), Value: &api.Notification_Json{Json: "{" + strings.Join(keys, ",") + "}"}}
 }
 
+var costly = []string{
+	"e.value.all(a, e.value.all(b, true))",
+	"e.value.all(a, e.value.exists(b, true))",
+	"e.value.all(a, e.value == e.value)",
+	"e.value.all(a, e.subtype + e.subtype != '')",
+	"e.value.all(a, !e.subtype.matches('x{400}y'))",
+}
+
+func BenchmarkCostliestFilters(b *testing.B) {
+	n := manyKeys(2000)
+	for i, condition := range costly {
+		b.Run(fmt.Sprint(i), func(b *testing.B) {
+			for b.Loop() {
+				_, _ = where(b, condition, n)
+			}
+		})
+	}
+}
+
 func TestCostlyFiltersWithhold(t *testing.T) {
-	for _, condition := range []string{
-		"e.value.all(a, e.value.all(b, true))",
-		"e.value.all(a, e.value.exists(b, true))",
-		"e.value.all(a, e.value == e.value)",
-		"e.value.all(a, e.subtype + e.subtype != '')",
-		"e.value.all(a, !e.subtype.matches('x{400}y'))",
-	} {
+	for _, condition := range costly {
 		if delivered, err := where(t, condition, manyKeys(2000)); delivered || err == nil || !strings.Contains(err.Error(), "cost limit") {
 			t.Errorf("%s gives %t, %v", condition, delivered, err)
 		}

@@ -1,11 +1,14 @@
 package expr
 
 import (
+	"regexp"
+
 	"cel.dev/cel-go/common/operators"
 	"cel.dev/cel-go/common/overloads"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/common/types/traits"
+	"cel.dev/cel-go/interpreter"
 )
 
 // bytesPerUnit is how much text one unit of cost pays for reading.
@@ -13,11 +16,14 @@ const bytesPerUnit = 32
 
 // pricing charges each call by the size of its arguments. CEL's own prices go by overloads
 // that are unknown for a notification's untyped fields, and would charge 1 for any of them.
-type pricing struct{}
+type pricing struct {
+	// patterns gives the number of instructions of each regular expression.
+	patterns map[string]uint64
+}
 
 var oneUnit uint64 = 1
 
-func (pricing) CallCost(function, _ string, args []ref.Val, _ ref.Val) *uint64 {
+func (p pricing) CallCost(function, _ string, args []ref.Val, _ ref.Val) *uint64 {
 	var extra uint64
 	switch function {
 	case operators.Equals, operators.NotEquals:
@@ -30,7 +36,7 @@ func (pricing) CallCost(function, _ string, args []ref.Val, _ ref.Val) *uint64 {
 			extra = weight(args[1], MaxCost)
 		}
 	case overloads.Matches:
-		extra = textWeight(args[0]) * (2 + textWeight(args[1]))
+		extra = p.matching(args[0], args[1])
 	case orderedName:
 		if mapper, ok := args[0].(traits.Mapper); ok {
 			extra = uint64(mapper.Size().(types.Int))
@@ -44,6 +50,33 @@ func (pricing) CallCost(function, _ string, args []ref.Val, _ ref.Val) *uint64 {
 		return &oneUnit
 	}
 	return new(1 + extra)
+}
+
+func (p pricing) matching(text, pattern ref.Val) uint64 {
+	subject, _ := text.(types.String)
+	source, _ := pattern.(types.String)
+	return uint64(len(subject)) * p.patterns[string(source)] / bytesPerUnit
+}
+
+// compileMatches fills in the patterns. Calls are charged after they have run, so a match
+// that could take seconds has to refuse beforehand.
+func (p pricing) compileMatches(call interpreter.InterpretableCall, pattern string) (interpreter.InterpretableCall, error) {
+	compiled, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil, err
+	}
+	size, err := types.RegexProgramSize(pattern)
+	if err != nil {
+		return nil, err
+	}
+	p.patterns[pattern] = uint64(size)
+	return interpreter.NewCall(call.ID(), call.Function(), call.OverloadID(), call.Args(), func(args ...ref.Val) ref.Val {
+		text, ok := args[0].(types.String)
+		if !ok || p.matching(text, args[1]) > MaxCost {
+			return types.NewErr("matches needs a string that is short enough for the pattern")
+		}
+		return types.Bool(compiled.MatchString(string(text)))
+	}), nil
 }
 
 func textWeight(value ref.Val) uint64 {

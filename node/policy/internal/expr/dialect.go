@@ -14,7 +14,6 @@ import (
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/common/types/traits"
-	"cel.dev/cel-go/interpreter"
 )
 
 // Names that only macros can write.
@@ -23,8 +22,6 @@ const (
 	holdsName     = "@holds"
 	orderedName   = "@ordered"
 )
-
-var regexOptimization = interpreter.MatchesRegexOptimization
 
 // macros leaves out map and filter, with which a short expression can build a huge value at little cost.
 func macros() []cel.Macro {

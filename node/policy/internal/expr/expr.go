@@ -10,8 +10,10 @@ import (
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/overloads"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/interpreter"
 )
 
 // Limits of one expression.
@@ -142,7 +144,9 @@ func (l *Language) compile(text string, allowed Uses, wanted string, results ...
 	if root := checked.NativeRep().Expr(); root.Kind() == ast.LiteralKind {
 		return &Program{constant: root.AsLiteral()}, nil
 	}
-	program, err := l.env.Program(checked, cel.CostTracking(pricing{}), cel.CostLimit(MaxCost), cel.OptimizeRegex(regexOptimization))
+	prices := pricing{patterns: map[string]uint64{}}
+	program, err := l.env.Program(checked, cel.CostTracking(prices), cel.CostLimit(MaxCost),
+		cel.OptimizeRegex(&interpreter.RegexOptimization{Function: overloads.Matches, RegexIndex: 1, Factory: prices.compileMatches}))
 	if err != nil {
 		return nil, &Error{Message: err.Error()}
 	}

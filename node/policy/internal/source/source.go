@@ -56,6 +56,8 @@ type Node struct {
 	yaml *yaml.Node
 }
 
+const tagAdvice = "YAML takes a leading ! for a tag: put the condition in double quotes"
+
 var syntaxError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 
 // Parse returns the file's one document.
@@ -101,6 +103,9 @@ func (f *File) syntax(err error) Problems {
 		text := f.lines[problem.Line-1]
 		problem.Column += len(text) - len(strings.TrimLeft(text, " "))
 		problem.Message = "not valid YAML, here or just below: " + parts[2] + " (indent with spaces, and put conditions in double quotes)"
+		if at := strings.Index(text, ": !"); at >= 0 {
+			problem.Column, problem.Message = utf8.RuneCountInString(text[:at])+3, tagAdvice
+		}
 	}
 	return Problems{problem}
 }
@@ -116,7 +121,7 @@ func (f *File) vet(node *yaml.Node, depth int, budget *int) {
 		return
 	}
 	if node.Style&yaml.TaggedStyle != 0 || node.Kind == yaml.ScalarNode && strings.HasPrefix(f.from(node), "!") {
-		Node{f, node}.Errorf("YAML takes a leading ! for a tag: put the condition in double quotes")
+		Node{f, node}.Errorf(tagAdvice)
 	}
 	if node.Alias != nil {
 		f.vet(node.Alias, depth+1, budget)
