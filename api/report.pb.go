@@ -55,7 +55,9 @@ type Report struct {
 	// Brokers replaced since the journal began.
 	Replacements uint64 `protobuf:"varint,19,opt,name=replacements,proto3" json:"replacements,omitempty"`
 	// The offset in "$refresh" of the last wish that the refresher has read.
-	WishesRead    uint64 `protobuf:"varint,20,opt,name=wishes_read,json=wishesRead,proto3" json:"wishes_read,omitempty"`
+	WishesRead uint64 `protobuf:"varint,20,opt,name=wishes_read,json=wishesRead,proto3" json:"wishes_read,omitempty"`
+	// Former members whose servers are not yet deleted or cut off.
+	Retiring      uint32 `protobuf:"varint,21,opt,name=retiring,proto3" json:"retiring,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,6 +228,13 @@ func (x *Report) GetReplacements() uint64 {
 func (x *Report) GetWishesRead() uint64 {
 	if x != nil {
 		return x.WishesRead
+	}
+	return 0
+}
+
+func (x *Report) GetRetiring() uint32 {
+	if x != nil {
+		return x.Retiring
 	}
 	return 0
 }
@@ -547,7 +556,7 @@ var File_tocsin_v1_report_proto protoreflect.FileDescriptor
 
 const file_tocsin_v1_report_proto_rawDesc = "" +
 	"\n" +
-	"\x16tocsin/v1/report.proto\x12\ttocsin.v1\x1a\x16tocsin/v1/roster.proto\"\x9a\x05\n" +
+	"\x16tocsin/v1/report.proto\x12\ttocsin.v1\x1a\x16tocsin/v1/roster.proto\"\xb6\x05\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12+\n" +
@@ -571,7 +580,8 @@ const file_tocsin_v1_report_proto_rawDesc = "" +
 	"\x04kept\x18\x12 \x03(\tR\x04kept\x12\"\n" +
 	"\freplacements\x18\x13 \x01(\x04R\freplacements\x12\x1f\n" +
 	"\vwishes_read\x18\x14 \x01(\x04R\n" +
-	"wishesRead\"\x87\x03\n" +
+	"wishesRead\x12\x1a\n" +
+	"\bretiring\x18\x15 \x01(\rR\bretiring\"\x87\x03\n" +
 	"\n" +
 	"SlotReport\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\x12\x1a\n" +

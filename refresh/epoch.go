@@ -25,7 +25,7 @@ type epoch struct {
 	leader     int
 	installed  bool
 	progressed bool
-	complaints map[complaintKey]heardComplaint
+	complaints map[complaintKey]*heardComplaint
 	// wedge is set once the order to end the epoch is going out.
 	wedge *wedge
 }
@@ -41,7 +41,7 @@ type wedge struct {
 }
 
 func (r *Refresher) beginEpoch(roster *signing.Roster) {
-	r.epoch = epoch{previous: r.roster, began: r.awake, complaints: map[complaintKey]heardComplaint{}}
+	r.epoch = epoch{previous: r.roster, began: r.awake, complaints: map[complaintKey]*heardComplaint{}}
 	r.roster = roster
 	r.members = make([]*broker, len(roster.Members))
 	for i, member := range roster.Members {

@@ -31,7 +31,10 @@ type complaintKey = judge.Complaint
 type heardComplaint struct {
 	// made is the accuser's own time. A later one renews the complaint.
 	made int64
-	at   time.Duration
+	// It was first heard at first, and last renewed at latest.
+	first, latest time.Duration
+	// lone is set once nobody else has borne it out in time.
+	lone bool
 }
 
 func first[T any](list []T, most int) []T { return list[:min(len(list), most)] }
@@ -85,19 +88,29 @@ func (r *Refresher) takeComplaint(accuser *broker, attestation *api.Attestation)
 	if repeated && complaint.Time <= earlier.made || r.roster.VerifyAttestation(accuser.Slot, signing.ComplaintStatement, attestation) != nil {
 		return
 	}
-	r.epoch.complaints[key] = heardComplaint{complaint.Time, r.awake}
 	if repeated {
+		earlier.made, earlier.latest = complaint.Time, r.awake
 		return
 	}
-	evidence := journal.Evidence{Kind: strings.ToLower(strings.TrimPrefix(key.Kind.String(), "KIND_")), Accuser: accuser.Name, Detail: printable(complaint.Detail)}
-	var accused *broker
+	r.epoch.complaints[key] = &heardComplaint{made: complaint.Time, first: r.awake, latest: r.awake}
+	evidence := journal.Evidence{Kind: kindName(key.Kind), Accuser: accuser.Name, Detail: printable(complaint.Detail)}
 	if key.Accused != 0 {
-		accused = r.members[key.Accused-1]
-		evidence.Accused = accused.Name
+		evidence.Accused = r.members[key.Accused-1].Name
 	}
 	r.record(r.roster, attestation, evidence)
-	if !r.excused(key) {
-		r.doubt(accuser, accused, key, evidence.Kind)
+}
+
+func kindName(kind peerapi.Complaint_Kind) string {
+	return strings.ToLower(strings.TrimPrefix(kind.String(), "KIND_"))
+}
+
+// weighLoneComplaints acts on those that the other members have had time to bear out, and have not.
+func (r *Refresher) weighLoneComplaints() {
+	for _, complaint := range r.standingComplaints() {
+		if heard := r.epoch.complaints[complaint]; !heard.lone && r.watch.since(heard.first) > r.timeouts.Poll+r.timeouts.Election {
+			heard.lone = true
+			r.doubt(complaint)
+		}
 	}
 }
 
@@ -108,20 +121,23 @@ func (r *Refresher) excused(complaint judge.Complaint) bool {
 
 // doubt moves both sides of a complaint up the queue. A broker can do that to one other only,
 // or a liar could put all its elders ahead of itself.
-func (r *Refresher) doubt(accuser, accused *broker, complaint judge.Complaint, kind string) {
-	degree := journal.Disputed
+func (r *Refresher) doubt(complaint judge.Complaint) {
+	accuser, kind, degree := r.members[complaint.Accuser-1], kindName(complaint.Kind), journal.Disputed
 	if complaint.OfDelay() {
 		degree = journal.Doubted
 	}
-	if accused != nil && accused.Suspicion >= journal.Suspected {
-		// The accuser only agrees with what is known.
-		return
+	if complaint.Accused != 0 {
+		accused := r.members[complaint.Accused-1]
+		if accused.Suspicion >= journal.Suspected || complaint.OfDelay() && !r.answering(accused) {
+			// The accuser only says what the refresher knows.
+			return
+		}
+		if accused != accuser && !accuser.HasAccused && accused.Suspicion < degree {
+			accuser.HasAccused = true
+			r.suspect(accused, degree, fmt.Sprintf("slot %d alone complains of it (%s)", accuser.Slot, kind))
+		}
 	}
-	if accused != nil && accused != accuser && !accuser.HasAccused && accused.Suspicion < degree {
-		accuser.HasAccused = true
-		r.suspect(accused, degree, fmt.Sprintf("slot %d complains of it (%s)", accuser.Slot, kind))
-	}
-	r.suspect(accuser, degree, fmt.Sprintf("it complains (%s), which may be a lie", kind))
+	r.suspect(accuser, degree, fmt.Sprintf("it alone complains (%s), which may be a lie", kind))
 }
 
 // standingComplaints returns those of this epoch that still count.
@@ -131,7 +147,7 @@ func (r *Refresher) standingComplaints() (standing []judge.Complaint) {
 		if complaint.OfDelay() {
 			life = 2 * r.timeouts.Stall
 		}
-		if (complaint.Stuck || r.awake-heard.at < life) && !r.excused(complaint) {
+		if (complaint.Stuck || r.awake-heard.latest < life) && !r.excused(complaint) {
 			standing = append(standing, complaint)
 		}
 	}

@@ -18,6 +18,9 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
+// ErrLocked is returned by [Refresher.Run] if another refresher has the journal.
+var ErrLocked = journal.ErrLocked
+
 // A Refresher looks after one cluster.
 type Refresher struct {
 	config      Config

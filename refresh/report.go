@@ -94,8 +94,12 @@ func (r *Refresher) gist() *api.Report {
 	for _, b := range r.members {
 		report.Slots = append(report.Slots, r.slotReport(b))
 	}
-	for _, b := range r.withRole(journal.Kept) {
-		report.Kept = append(report.Kept, b.Name)
+	for _, b := range r.brokers {
+		if b.Role == journal.Kept && b.Quarantined {
+			report.Kept = append(report.Kept, b.Name)
+		} else if b.Role != journal.Member && !b.Joined.IsZero() {
+			report.Retiring++
+		}
 	}
 	return report
 }

@@ -32,7 +32,10 @@ func (r *Refresher) judgeEpoch() {
 	}
 	if reason, culprits := r.obstruction(); reason != "" {
 		r.failEpoch(reason, culprits)
-	} else if reason := r.occasion(); reason != "" {
+		return
+	}
+	r.weighLoneComplaints()
+	if reason := r.occasion(); reason != "" {
 		r.endEpoch(reason, false)
 	} else if !r.watch.reachable && r.state.Certified && r.watch.since(r.epoch.began) > r.patience() {
 		// The canary cannot get through, so a certificate is all the progress that can be seen.
@@ -171,7 +174,7 @@ func (r *Refresher) occasion() string {
 func (r *Refresher) favour() string {
 	for _, complaint := range r.standingComplaints() {
 		b := r.members[complaint.Accuser-1]
-		if rest := r.timeouts.memory() / 4; complaint.Stuck && r.awake >= r.suspicion.nextFavour &&
+		if rest := r.timeouts.memory() / 4; complaint.Stuck && r.epoch.complaints[complaint].lone && r.awake >= r.suspicion.nextFavour &&
 			(b.stuckClaims == 0 || r.awake-r.epoch.began >= judge.Doubled(rest, b.stuckClaims, longestTimeout)) {
 			b.stuckClaims++
 			r.suspicion.nextFavour = r.awake + rest

@@ -53,7 +53,7 @@ type Config struct {
 // A Cloud implements [cloud.Cloud]. All of its state is in its folder, so a new one adopts the brokers of an earlier one.
 type Cloud struct {
 	config Config
-	// mu keeps two boots off one port, and a look at a lock from passing for its holder.
+	// mu keeps two boots off one port, and a broker from being started twice.
 	mu sync.Mutex
 }
 

@@ -24,6 +24,7 @@ const launcher = `echo $$ >"$0" && exec "$@"`
 
 const (
 	lookAgain = 2 * time.Millisecond
+	lockTries = 500
 	// stopGrace is how long Stop lets a broker shut down by itself.
 	stopGrace = 3 * time.Second
 )
@@ -33,11 +34,17 @@ func (c *Cloud) start(name string, server record) error {
 	if server.Quarantined {
 		return nil
 	}
-	lock, err := disk.Lock(c.path(name, lockFile))
-	if errors.Is(err, disk.ErrLocked) {
-		return nil
-	} else if err != nil {
+	if alive, err := c.alive(name); alive || err != nil {
 		return err
+	}
+	lock, err := disk.Lock(c.path(name, lockFile))
+	// Another process may just be looking.
+	for tries := 0; errors.Is(err, disk.ErrLocked) && tries < lockTries; tries++ {
+		time.Sleep(lookAgain)
+		lock, err = disk.Lock(c.path(name, lockFile))
+	}
+	if err != nil {
+		return fmt.Errorf("starting %s: %w", name, err)
 	}
 	defer lock.Close()
 	program, err := exec.LookPath(cmp.Or(server.Image, c.config.Program))
@@ -63,18 +70,7 @@ func (c *Cloud) start(name string, server record) error {
 	return nil
 }
 
-func (c *Cloud) alive(name string) (bool, error) {
-	lock, err := disk.Lock(c.path(name, lockFile))
-	switch {
-	case errors.Is(err, disk.ErrLocked):
-		return true, nil
-	case errors.Is(err, fs.ErrNotExist):
-		return false, nil
-	case err != nil:
-		return false, err
-	}
-	return false, disk.Unlock(lock)
-}
+func (c *Cloud) alive(name string) (bool, error) { return disk.Locked(c.path(name, lockFile)) }
 
 // pid returns 0 until the process has written the whole line.
 func (c *Cloud) pid(name string) int {

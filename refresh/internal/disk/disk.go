@@ -77,3 +77,18 @@ func Lock(path string) (*os.File, error) {
 func Unlock(file *os.File) error {
 	return errors.Join(syscall.Flock(int(file.Fd()), syscall.LOCK_UN), file.Close())
 }
+
+// Locked reports whether someone holds the lock. It creates nothing, and one look never passes for a holder to another.
+func Locked(path string) (bool, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	err = syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return true, file.Close()
+	}
+	return false, errors.Join(err, Unlock(file))
+}

@@ -21,6 +21,9 @@ const (
 	stateFile = "journal.json"
 )
 
+// ErrLocked is returned by Open while the folder is open elsewhere.
+var ErrLocked = errors.New("another refresher is running")
+
 // A Journal is an open, locked folder.
 type Journal struct {
 	dir  string
@@ -41,7 +44,7 @@ func Open(dir string) (*Journal, *State, error) {
 	}
 	lock, err := disk.Lock(filepath.Join(dir, "lock"))
 	if errors.Is(err, disk.ErrLocked) {
-		return nil, nil, fmt.Errorf("another refresher is running on %s", dir)
+		return nil, nil, fmt.Errorf("%w on %s", ErrLocked, dir)
 	} else if err != nil {
 		return nil, nil, err
 	}

@@ -23,12 +23,18 @@ const (
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		// keep sorted
+		delegateCommand(),
 		demoCommand(),
+		devCommand(),
 		gossipCommand(),
+		initCommand(),
 		nodeCommand(),
 		policyCommand(),
+		refreshCommand(),
+		refresherCommand(),
 		sealCommand(),
 		simCommand(),
+		statusCommand(),
 	}
 }
 

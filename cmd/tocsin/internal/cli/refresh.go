@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/cmd/tocsin/internal/health"
+)
+
+const (
+	refreshPause = 50 * time.Millisecond
+	// refresherAbsence is how long the refresher may seem gone before the command stops waiting for it.
+	refresherAbsence = 10 * time.Second
+)
+
+type refreshFlags struct {
+	identity identityFlags
+	timeout  time.Duration
+	asJSON   bool
+}
+
+func refreshCommand() *cobra.Command {
+	var f refreshFlags
+	command := &cobra.Command{
+		Use:   "refresh [SLOT | pause | resume]",
+		Short: "Replace a broker now, or pause or resume the schedule",
+		Long: "Replace the broker in a slot (by default the oldest) now, and wait until the old one is deleted. Slots count from 1.\n" +
+			"pause stops the schedule, but dead, lying and requested brokers are still replaced. resume also retries images that were given up.\n" +
+			"It needs an admin's key. The request is a record in the ledger, so it stands even if this command is interrupted.",
+		GroupID: groupOperate,
+		Args:    cobra.MaximumNArgs(1),
+		RunE:    f.run,
+	}
+	f.identity.bind(command)
+	command.Flags().DurationVar(&f.timeout, "timeout", 15*time.Minute, "how long to wait for the refresher")
+	command.Flags().BoolVar(&f.asJSON, "json", false, "print one JSON object")
+	return command
+}
+
+func parseWish(args []string, slots int) (*api.Refresh, error) {
+	switch {
+	case len(args) == 0:
+		return &api.Refresh{}, nil
+	case args[0] == "pause":
+		return &api.Refresh{Action: api.Refresh_ACTION_PAUSE}, nil
+	case args[0] == "resume":
+		return &api.Refresh{Action: api.Refresh_ACTION_RESUME}, nil
+	}
+	slot, err := strconv.Atoi(args[0])
+	if err != nil || slot < 1 || slot > slots {
+		return nil, usagef("expected a slot from 1 to %d, pause or resume, not %q", slots, args[0])
+	}
+	return &api.Refresh{Slot: uint32(slot)}, nil
+}
+
+func (f *refreshFlags) run(command *cobra.Command, args []string) error {
+	cluster, err := f.identity.cluster()
+	if err != nil {
+		return err
+	}
+	wish, err := parseWish(args, len(cluster.Slots))
+	if err != nil {
+		return err
+	}
+	if f.timeout <= 0 {
+		return usagef("--timeout must be above zero")
+	}
+	connection, err := f.identity.connect(true)
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	ctx, cancel := context.WithTimeout(command.Context(), f.timeout)
+	defer cancel()
+	before, err := connection.Status(ctx)
+	if err != nil {
+		return err
+	}
+	result, err := connection.Administer(ctx, &api.Command{Action: &api.Command_Refresh{Refresh: wish}})
+	if err != nil {
+		return err
+	}
+	after, err := awaitRefresher(ctx, command, connection, func(report *api.Report) bool {
+		return report.WishesRead >= max(result.Offset, before.Report.GetWishesRead()+1) && (wish.Action != api.Refresh_ACTION_NOW || granted(wish, report))
+	})
+	if err != nil {
+		return fmt.Errorf("the request is in the ledger and still stands, but %w", err)
+	}
+	return f.print(command, wish, before, after)
+}
+
+// granted reports whether the brokers that a wish may have meant are gone, and their successors are well.
+func granted(wish *api.Refresh, report *api.Report) bool {
+	return report.Retiring == 0 && !slices.ContainsFunc(report.Slots, func(slot *api.SlotReport) bool {
+		return slot.Slot == wish.Slot && !slot.Healthy || slot.Queued && (wish.Slot == 0 || slot.Slot == wish.Slot)
+	})
+}
+
+// awaitRefresher tells what the refresher is doing until its report is as wanted.
+func awaitRefresher(ctx context.Context, command *cobra.Command, connection *client.Client, wanted func(*api.Report) bool) (*client.Status, error) {
+	told, lastSeen := "", time.Now()
+	for began := time.Now(); ; {
+		status, err := connection.Status(ctx)
+		if err == nil && status.Report != nil {
+			if wanted(status.Report) && status.Report.Epoch == status.Roster.Epoch {
+				return status, nil
+			}
+			if health.Summarise(status).Refresher.Alive {
+				lastSeen = time.Now()
+			}
+			if news := cmp.Or(status.Report.Overdue, status.Report.Activity, told); news != told {
+				told = news
+				fmt.Fprintln(command.ErrOrStderr(), printable(news))
+			}
+		}
+		if time.Since(lastSeen) > refresherAbsence {
+			return nil, errors.New("the refresher is not heard from: see `tocsin status`")
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("it is not done after %v: %s", time.Since(began).Round(time.Second), printable(cmp.Or(told, "the refresher has not taken it up")))
+		case <-time.After(min(refreshPause+time.Since(began)/20, time.Second)):
+		}
+	}
+}
+
+func (f *refreshFlags) print(command *cobra.Command, wish *api.Refresh, before, after *client.Status) error {
+	type replacement struct {
+		Slot int    `json:"slot"`
+		Old  string `json:"old"`
+		New  string `json:"new"`
+	}
+	outcome := struct {
+		Epoch    uint64        `json:"epoch"`
+		Paused   bool          `json:"paused"`
+		Replaced []replacement `json:"replaced"`
+	}{after.Roster.Epoch, after.Report.Paused, []replacement{}}
+	text := map[api.Refresh_Action]string{api.Refresh_ACTION_PAUSE: "the schedule is paused\n", api.Refresh_ACTION_RESUME: "the schedule is resumed\n"}[wish.Action]
+	for i, member := range after.Roster.Members {
+		if old := before.Roster.Members[i].Instance; old != member.Instance && wish.Action == api.Refresh_ACTION_NOW {
+			outcome.Replaced = append(outcome.Replaced, replacement{member.Slot, old, member.Instance})
+			text += fmt.Sprintf("slot %d: %s replaced %s\n", member.Slot, printable(member.Instance), printable(old))
+		}
+	}
+	if f.asJSON {
+		return json.NewEncoder(command.OutOrStdout()).Encode(outcome)
+	}
+	_, err := fmt.Fprint(command.OutOrStdout(), text)
+	return err
+}

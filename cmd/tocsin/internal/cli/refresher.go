@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/cobra"
+
+	"github.com/tocsin/tocsin/cmd/tocsin/internal/settings"
+	"github.com/tocsin/tocsin/refresh"
+)
+
+const (
+	preflightTimeout = 5 * time.Minute
+	scrapeTimeout    = 10 * time.Second
+)
+
+func refresherCommand() *cobra.Command {
+	var path, logLevel string
+	var check, teardown bool
+	command := &cobra.Command{
+		Use:   "refresher --config FILE",
+		Short: "Found a cluster, replace its brokers on a schedule, and evict liars",
+		Long: "Found a cluster, replace its brokers on a schedule, and evict liars.\n" +
+			"It may be stopped or killed at any moment: the brokers go on, and it resumes from its journal.\nLogs go to stderr as JSON Lines.",
+		GroupID: groupOperate,
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			var level slog.Level
+			if err := level.UnmarshalText([]byte(logLevel)); err != nil {
+				return usagef("--log-level is debug, info, warn or error, not %q", logLevel)
+			}
+			if path == "" {
+				return usagef("--config is required")
+			}
+			file, err := settings.Load(path)
+			if err != nil {
+				return err
+			}
+			config, err := file.Open()
+			if err != nil {
+				return err
+			}
+			config.Logger = slog.New(slog.NewJSONHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+			switch {
+			case check:
+				return checkRefresher(command.Context(), config, command.OutOrStdout())
+			case teardown:
+				return refresh.TearDown(command.Context(), config.Cloud, config.Dir, func(instance string) {
+					fmt.Fprintln(command.OutOrStdout(), "deleted", instance)
+				})
+			case file.MetricsListen != "":
+				stop, err := serveRefresherMetrics(&config, file.MetricsListen)
+				if err != nil {
+					return err
+				}
+				defer stop()
+			}
+			refresher, err := refresh.New(config)
+			if err != nil {
+				return err
+			}
+			return refresher.Run(command.Context())
+		},
+	}
+	command.Flags().StringVar(&path, "config", "", "the configuration `file`")
+	command.Flags().BoolVar(&check, "check", false, "check the configuration and the cloud, and boot nothing")
+	command.Flags().BoolVar(&teardown, "teardown", false, "delete every broker, and with them the ledger")
+	command.Flags().StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
+	command.MarkFlagsMutuallyExclusive("check", "teardown")
+	return command
+}
+
+func checkRefresher(ctx context.Context, config refresh.Config, out io.Writer) error {
+	if _, err := refresh.New(config); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, preflightTimeout)
+	defer cancel()
+	if preflight, ok := config.Cloud.(interface {
+		Check(ctx context.Context, images, zones []string) error
+	}); ok {
+		if err := preflight.Check(ctx, config.Schedule.Images, config.Schedule.Zones); err != nil {
+			return err
+		}
+	}
+	servers, err := config.Cloud.List(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(out, "ok: %d slots, %d servers in the cloud, credentials valid until %s\n",
+		len(config.Cluster.Slots), len(servers), config.Credentials.Delegation.Expires.UTC().Format(time.DateOnly))
+	return err
+}
+
+func serveRefresherMetrics(config *refresh.Config, address string) (stop func(), err error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("serving metrics (is another refresher running?): %w", err)
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	config.Metrics = registry
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	server := &http.Server{Handler: routes, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout}
+	go server.Serve(listener) //nolint:errcheck // It returns only once it is closed.
+	return func() { server.Close() }, nil
+}

@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/cmd/tocsin/internal/health"
+)
+
+const (
+	statusPause = 100 * time.Millisecond
+	// epochChangeTime is how long status waits for a routine epoch change to pass.
+	epochChangeTime = time.Second
+)
+
+func statusCommand() *cobra.Command {
+	var identity identityFlags
+	var asJSON bool
+	command := &cobra.Command{
+		Use:     "status",
+		Short:   "Show the brokers, the refresher and what is wrong",
+		Long:    "Show the brokers, the refresher and what is wrong. It needs no key, and exits 1 if the cluster is unhealthy.",
+		GroupID: groupOperate,
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			connection, err := identity.connect(false)
+			if err != nil {
+				return err
+			}
+			defer connection.Close()
+			summary, err := settledSummary(command.Context(), connection)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				err = json.NewEncoder(command.OutOrStdout()).Encode(summary)
+			} else {
+				err = summary.WriteTable(command.OutOrStdout(), printable)
+			}
+			if err == nil && !summary.Healthy {
+				err = fmt.Errorf("the cluster is unhealthy: %s", printable(summary.Problems[0]))
+			}
+			return err
+		},
+	}
+	identity.bind(command)
+	command.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
+	return command
+}
+
+// settledSummary looks again if it has caught the cluster between two epochs, which a monitor should not take for a fault.
+func settledSummary(ctx context.Context, connection *client.Client) (*health.Summary, error) {
+	for began := time.Now(); ; time.Sleep(statusPause) {
+		status, err := connection.Status(ctx)
+		if err != nil {
+			return nil, err
+		}
+		summary := health.Summarise(status)
+		if summary.Healthy && status.Report.Epoch == summary.Epoch || time.Since(began) > epochChangeTime {
+			return summary, nil
+		}
+	}
+}

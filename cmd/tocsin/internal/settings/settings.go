@@ -1,0 +1,146 @@
+// Package settings reads the configuration file of `tocsin refresher`.
+package settings
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/tocsin/tocsin/refresh"
+	"github.com/tocsin/tocsin/refresh/schedule"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const (
+	version  = 1
+	maxBytes = 1 << 20
+)
+
+// A File is the configuration, with its paths made to start from the file's own folder.
+type File struct {
+	Version       int              `yaml:"version"`
+	Cluster       string           `yaml:"cluster"`
+	Credentials   string           `yaml:"credentials"`
+	Dir           string           `yaml:"dir"`
+	MetricsListen string           `yaml:"metrics_listen"`
+	KeepSuspects  int              `yaml:"keep_suspects"`
+	Schedule      Schedule         `yaml:"schedule"`
+	Timeouts      refresh.Timeouts `yaml:"timeouts"`
+	Cloud         Cloud            `yaml:"cloud"`
+}
+
+// Schedule is [schedule.Settings] as the file spells it.
+type Schedule struct {
+	// Interval has no default, so that a cluster is never left unrefreshed by oversight.
+	Interval    *Interval      `yaml:"interval"`
+	Jitter      float64        `yaml:"jitter"`
+	Order       schedule.Order `yaml:"order"`
+	MaxAge      time.Duration  `yaml:"max_age"`
+	ReplaceTime time.Duration  `yaml:"replace_time"`
+	Images      []string       `yaml:"images"`
+	Zones       []string       `yaml:"zones"`
+}
+
+// An Interval is a duration, or 0 for "off".
+type Interval time.Duration
+
+// ParseInterval reads a duration such as "5m", or "off".
+func ParseInterval(text string) (Interval, error) {
+	if text == "off" {
+		return 0, nil
+	}
+	interval, err := time.ParseDuration(text)
+	if err != nil || interval < 0 {
+		return 0, fmt.Errorf(`an interval is a duration such as 30s, 5m or 2h, or "off", not %q`, text)
+	}
+	return Interval(interval), nil
+}
+
+// UnmarshalYAML implements [yaml.Unmarshaler].
+func (i *Interval) UnmarshalYAML(node *yaml.Node) (err error) {
+	if *i, err = ParseInterval(node.Value); err != nil {
+		return fmt.Errorf("line %d: %w", node.Line, err)
+	}
+	return nil
+}
+
+// Load reads a configuration file.
+func Load(path string) (*File, error) {
+	source, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	text, err := io.ReadAll(io.LimitReader(source, maxBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	file, err := parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	for _, name := range append([]*string{&file.Cluster, &file.Credentials, &file.Dir}, file.Cloud.paths()...) {
+		if *name != "" && !filepath.IsAbs(*name) {
+			*name = filepath.Join(filepath.Dir(path), *name)
+		}
+	}
+	return file, nil
+}
+
+var (
+	unknownField = regexp.MustCompile(`field (.*) not found in type \S+`)
+	badDuration  = regexp.MustCompile("cannot unmarshal !!\\w+ (`.*`) into time.Duration")
+)
+
+func parse(text []byte) (*File, error) {
+	if len(text) > maxBytes {
+		return nil, fmt.Errorf("larger than the limit of %d bytes", maxBytes)
+	}
+	file := new(File)
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	err := decoder.Decode(file)
+	switch {
+	case file.Version != 0 && file.Version != version:
+		return nil, fmt.Errorf("this is version %d of the format, and this program reads version %d", file.Version, version)
+	case err != nil && !errors.Is(err, io.EOF):
+		// The library names Go types, which mean nothing to whoever wrote the file.
+		message := unknownField.ReplaceAllString(err.Error(), `there is no setting "$1" here`)
+		return nil, errors.New(badDuration.ReplaceAllString(message, "$1 is not a duration such as 500ms, 5m or 2h"))
+	}
+	if rest := any(nil); !errors.Is(decoder.Decode(&rest), io.EOF) {
+		return nil, errors.New("the file goes on after its first YAML document")
+	}
+	require := func(present bool, name string) error {
+		if !present {
+			return fmt.Errorf("the setting %q is required", name)
+		}
+		return nil
+	}
+	return file, cmp.Or(require(file.Version != 0, "version"), require(file.Cluster != "", "cluster"), require(file.Credentials != "", "credentials"),
+		require(file.Dir != "", "dir"), require(file.Schedule.Interval != nil, "schedule.interval"), file.Cloud.validate())
+}
+
+// Open loads what the file names. It does not call the cloud.
+func (f *File) Open() (config refresh.Config, err error) {
+	s := f.Schedule
+	config = refresh.Config{Dir: f.Dir, Timeouts: f.Timeouts, KeepSuspects: f.KeepSuspects, Schedule: schedule.Settings{
+		Interval: time.Duration(*s.Interval), Jitter: s.Jitter, Order: s.Order, MaxAge: s.MaxAge, ReplaceTime: s.ReplaceTime, Images: s.Images, Zones: s.Zones,
+	}}
+	if config.Cluster, err = signing.LoadCluster(f.Cluster); err != nil {
+		return config, err
+	}
+	if config.Credentials, err = config.Cluster.LoadCredentials(f.Credentials); err != nil {
+		return config, err
+	}
+	config.Cloud, err = f.Cloud.open(config.Cluster)
+	return config, err
+}
