@@ -97,7 +97,7 @@ func TestNoRefreshIsCensoredNotCutShort(t *testing.T) {
 	// Each broker has fallen by time x with chance p(x); a breach needs two of four.
 	safe := func(days float64) float64 {
 		clean := math.Exp(-days / 4)
-		return math.Pow(clean, 4) + 4*(1-clean)*math.Pow(clean, 3)
+		return clean * clean * clean * (clean + 4*(1-clean))
 	}
 	r := measured(t, "policy=none attack-every=1d runs=6000")
 	near(t, "risk", r.Risk.Value, 1-safe(2))

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -86,6 +87,23 @@ func TestRareSharesAreCovered(t *testing.T) {
 		if covered < 1870 {
 			t.Errorf("with breaches in %v of runs, %d of 2000 intervals held the truth", chance, covered)
 		}
+	}
+}
+
+func TestCopiesWithinARunAddNoConfidence(t *testing.T) {
+	median := func(copies int) Estimate {
+		windows := newPool()
+		for run := range 50 {
+			var h histogram
+			for range copies {
+				h.add(time.Duration(run+1)*time.Minute, day)
+			}
+			windows.add(h)
+		}
+		return windows.curve().quantile(0.5, day)
+	}
+	if once, often := median(1), median(20); often.Low > once.Low || often.High < once.High {
+		t.Errorf("%+v narrowed to %+v", once, often)
 	}
 }
 
