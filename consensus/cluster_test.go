@@ -260,7 +260,7 @@ func (c *testCluster) request(channel string, size int) *signing.Request {
 	c.sequence++
 	items := signing.AppendItem(nil, bytes.Repeat([]byte{byte(c.sequence)}, size))
 	return must(signing.SignRequest(c.key, &api.RequestBody{
-		Cluster: c.cluster.ID[:], Generation: 1, Stream: c.stream[:], Sequence: c.sequence,
+		Cluster: c.cluster.ID[:], Generation: c.credentials.Delegation.Generation, Stream: c.stream[:], Sequence: c.sequence,
 		Action: &api.RequestBody_Publish{Publish: must(signing.DescribeItems(channel, items))(c.t)},
 	}, items, 0))(c.t)
 }

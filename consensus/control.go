@@ -139,7 +139,7 @@ func (r *Replica) take(request *peerapi.PollRequest) error {
 		}
 		r.public.Store(public)
 	}
-	if request.Follow == nil || (r.follower != nil && bytes.Equal(request.Follow.Body, r.follower.roster.Signed.Body)) {
+	if request.Follow == nil || (r.follower != nil && r.follower.roster != nil && bytes.Equal(request.Follow.Body, r.follower.roster.Signed.Body)) {
 		return nil
 	}
 	roster, err := r.config.Cluster.VerifyRoster(request.Follow)

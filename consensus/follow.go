@@ -11,6 +11,7 @@ import (
 
 // A follower keeps a broker that is no member close behind the certified ledger, so that it has little to fetch when it joins.
 type follower struct {
+	// roster is nil while the ledger comes from a backup instead.
 	roster *signing.Roster
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -21,7 +22,7 @@ func (r *Replica) follow(roster *signing.Roster, pass *peerapi.Pass) error {
 	if r.epoch != nil || r.ctx.Err() != nil || roster.Rank().Compare(rankOf(r.roster)) < 0 || roster.SlotOf(r.tlsKey) != 0 {
 		return nil
 	}
-	if r.follower != nil && roster.Rank().Compare(r.follower.roster.Rank()) <= 0 {
+	if r.follower != nil && roster.Rank().Compare(rankOf(r.follower.roster)) <= 0 {
 		return nil
 	}
 	if !roster.VerifyPass(pass, r.tlsKey) {
@@ -32,21 +33,26 @@ func (r *Replica) follow(roster *signing.Roster, pass *peerapi.Pass) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(r.ctx)
-	f := &follower{roster, cancel, make(chan struct{})}
-	r.follower = f
-	go func() {
-		defer close(f.done)
+	r.startFollower(roster, func(ctx context.Context) {
 		// A broker that is no member has witnessed nothing that it must stand by.
 		c := r.newCopier(peers, pass, func() uint64 { return r.store.Head().Size })
-		for {
+		for running := true; running; running = sleep(ctx, r.config.ElectionTimeout/8) {
 			c.copyTip(ctx, roster)
-			if !sleep(ctx, r.config.ElectionTimeout/8) {
-				return
-			}
 		}
-	}()
+	})
 	return nil
+}
+
+// startFollower needs control.
+func (r *Replica) startFollower(roster *signing.Roster, work func(context.Context)) {
+	r.stopFollowing()
+	ctx, cancel := context.WithCancel(r.ctx)
+	done := make(chan struct{})
+	r.follower = &follower{roster, cancel, done}
+	go func() {
+		defer close(done)
+		work(ctx)
+	}()
 }
 
 // stopFollowing needs control.
@@ -69,7 +75,7 @@ func (c *copier) copyTip(ctx context.Context, roster *signing.Roster) {
 		return
 	}
 	// Only the followed roster's own certificates count: old keys may have been stolen since.
-	latest, err := c.r.verifyTip(tip)
+	latest, err := verifyTip(c.r.config.Cluster, tip)
 	if err != nil || latest.roster.Hash != roster.Hash {
 		return
 	}
@@ -79,11 +85,18 @@ func (c *copier) copyTip(ctx context.Context, roster *signing.Roster) {
 			return
 		}
 	}
-	caughtUp, _ := c.r.ledger.CatchUp(ctx)
-	if held, _ := c.r.store.Holds(latest.Tree); held && caughtUp {
-		c.r.mu.Lock()
-		defer c.r.mu.Unlock()
-		c.r.certificate = latest
-		c.r.publishView()
+	c.r.adopt(ctx, latest)
+}
+
+// adopt makes a certificate that of a broker that is no member, if it holds that ledger.
+func (r *Replica) adopt(ctx context.Context, latest certificate) bool {
+	caughtUp, _ := r.ledger.CatchUp(ctx)
+	if held, _ := r.store.Holds(latest.Tree); !held || !caughtUp {
+		return false
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.certificate = latest
+	r.publishView()
+	return true
 }

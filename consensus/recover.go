@@ -102,7 +102,7 @@ func (r *Replica) recoverCertificate() error {
 	if ok, err := r.stored(metaCertificate, tip); !ok {
 		return err
 	}
-	stored, err := r.verifyTip(tip)
+	stored, err := verifyTip(r.config.Cluster, tip)
 	if err != nil {
 		return err
 	}
@@ -114,8 +114,8 @@ func (r *Replica) recoverCertificate() error {
 	return err
 }
 
-func (r *Replica) verifyTip(tip *peerapi.TipReply) (certificate, error) {
-	roster, err := r.config.Cluster.VerifyRoster(tip.GetRoster())
+func verifyTip(cluster *signing.Cluster, tip *peerapi.TipReply) (certificate, error) {
+	roster, err := cluster.VerifyRoster(tip.GetRoster())
 	if err != nil {
 		return certificate{}, err
 	}

@@ -127,9 +127,8 @@ func (r *Replica) open() (err error) {
 	if err := store.MakeFolder(fs, dir); err != nil {
 		return err
 	}
-	if r.dirLock, err = fs.Lock(fs.PathJoin(dir, "lock")); err != nil {
-		r.dirLock = nil
-		return fmt.Errorf("another broker may be using %s: %w", dir, err)
+	if r.dirLock, err = r.lockDir(); err != nil {
+		return err
 	}
 	if r.keys, err = keyring.Open(fs, fs.PathJoin(dir, "keys")); err != nil {
 		return err
@@ -158,6 +157,15 @@ func (r *Replica) open() (err error) {
 		}
 	})
 	return nil
+}
+
+func (r *Replica) lockDir() (io.Closer, error) {
+	fs := r.config.Seams.FS
+	lock, err := fs.Lock(fs.PathJoin(r.config.Dir, "lock"))
+	if err != nil {
+		return nil, fmt.Errorf("another broker may be using %s: %w", r.config.Dir, err)
+	}
+	return lock, nil
 }
 
 // halt stops a replica that has a lasting fault. It stays up to say so.

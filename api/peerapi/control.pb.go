@@ -840,6 +840,60 @@ func (x *InstallRequest) GetRoster() *api.SignedRoster {
 	return nil
 }
 
+type SeedRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only in the first message.
+	Delegation *api.SignedDelegation `protobuf:"bytes,1,opt,name=delegation,proto3" json:"delegation,omitempty"`
+	// The next bytes of the backup file, at most 128 KiB.
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SeedRequest) Reset() {
+	*x = SeedRequest{}
+	mi := &file_tocsin_peer_v1_control_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SeedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SeedRequest) ProtoMessage() {}
+
+func (x *SeedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tocsin_peer_v1_control_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SeedRequest.ProtoReflect.Descriptor instead.
+func (*SeedRequest) Descriptor() ([]byte, []int) {
+	return file_tocsin_peer_v1_control_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SeedRequest) GetDelegation() *api.SignedDelegation {
+	if x != nil {
+		return x.Delegation
+	}
+	return nil
+}
+
+func (x *SeedRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_tocsin_peer_v1_control_proto protoreflect.FileDescriptor
 
 const file_tocsin_peer_v1_control_proto_rawDesc = "" +
@@ -928,13 +982,19 @@ const file_tocsin_peer_v1_control_proto_rawDesc = "" +
 	"\n" +
 	"delegation\x18\x01 \x01(\v2\x1b.tocsin.v1.SignedDelegationR\n" +
 	"delegation\x12/\n" +
-	"\x06roster\x18\x02 \x01(\v2\x17.tocsin.v1.SignedRosterR\x06roster2\xcd\x02\n" +
+	"\x06roster\x18\x02 \x01(\v2\x17.tocsin.v1.SignedRosterR\x06roster\"^\n" +
+	"\vSeedRequest\x12;\n" +
+	"\n" +
+	"delegation\x18\x01 \x01(\v2\x1b.tocsin.v1.SignedDelegationR\n" +
+	"delegation\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data2\x8a\x03\n" +
 	"\aControl\x12A\n" +
 	"\x05Enrol\x12\x1c.tocsin.peer.v1.EnrolRequest\x1a\x1a.tocsin.peer.v1.EnrolReply\x12>\n" +
 	"\x04Poll\x12\x1b.tocsin.peer.v1.PollRequest\x1a\x19.tocsin.peer.v1.PollReply\x12;\n" +
 	"\x05Drain\x12\x1c.tocsin.peer.v1.DrainRequest\x1a\x14.tocsin.peer.v1.Done\x12A\n" +
 	"\x05Wedge\x12\x1c.tocsin.peer.v1.WedgeRequest\x1a\x1a.tocsin.peer.v1.WedgeReply\x12?\n" +
-	"\aInstall\x12\x1e.tocsin.peer.v1.InstallRequest\x1a\x14.tocsin.peer.v1.DoneB-Z+github.com/tocsin/tocsin/api/peerapib\x06proto3"
+	"\aInstall\x12\x1e.tocsin.peer.v1.InstallRequest\x1a\x14.tocsin.peer.v1.Done\x12;\n" +
+	"\x04Seed\x12\x1b.tocsin.peer.v1.SeedRequest\x1a\x14.tocsin.peer.v1.Done(\x01B-Z+github.com/tocsin/tocsin/api/peerapib\x06proto3"
 
 var (
 	file_tocsin_peer_v1_control_proto_rawDescOnce sync.Once
@@ -949,7 +1009,7 @@ func file_tocsin_peer_v1_control_proto_rawDescGZIP() []byte {
 }
 
 var file_tocsin_peer_v1_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tocsin_peer_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_tocsin_peer_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_tocsin_peer_v1_control_proto_goTypes = []any{
 	(Complaint_Kind)(0),          // 0: tocsin.peer.v1.Complaint.Kind
 	(*EnrolRequest)(nil),         // 1: tocsin.peer.v1.EnrolRequest
@@ -962,50 +1022,54 @@ var file_tocsin_peer_v1_control_proto_goTypes = []any{
 	(*WedgeRequest)(nil),         // 8: tocsin.peer.v1.WedgeRequest
 	(*WedgeReply)(nil),           // 9: tocsin.peer.v1.WedgeReply
 	(*InstallRequest)(nil),       // 10: tocsin.peer.v1.InstallRequest
-	(*api.SignedDelegation)(nil), // 11: tocsin.v1.SignedDelegation
-	(*api.SignedReport)(nil),     // 12: tocsin.v1.SignedReport
-	(*api.SignedRoster)(nil),     // 13: tocsin.v1.SignedRoster
-	(*Pass)(nil),                 // 14: tocsin.peer.v1.Pass
-	(*api.Quorum)(nil),           // 15: tocsin.v1.Quorum
-	(*api.Attestation)(nil),      // 16: tocsin.v1.Attestation
-	(*Vote)(nil),                 // 17: tocsin.peer.v1.Vote
-	(*Done)(nil),                 // 18: tocsin.peer.v1.Done
+	(*SeedRequest)(nil),          // 11: tocsin.peer.v1.SeedRequest
+	(*api.SignedDelegation)(nil), // 12: tocsin.v1.SignedDelegation
+	(*api.SignedReport)(nil),     // 13: tocsin.v1.SignedReport
+	(*api.SignedRoster)(nil),     // 14: tocsin.v1.SignedRoster
+	(*Pass)(nil),                 // 15: tocsin.peer.v1.Pass
+	(*api.Quorum)(nil),           // 16: tocsin.v1.Quorum
+	(*api.Attestation)(nil),      // 17: tocsin.v1.Attestation
+	(*Vote)(nil),                 // 18: tocsin.peer.v1.Vote
+	(*Done)(nil),                 // 19: tocsin.peer.v1.Done
 }
 var file_tocsin_peer_v1_control_proto_depIdxs = []int32{
-	11, // 0: tocsin.peer.v1.EnrolRequest.delegation:type_name -> tocsin.v1.SignedDelegation
-	11, // 1: tocsin.peer.v1.PollRequest.delegation:type_name -> tocsin.v1.SignedDelegation
-	12, // 2: tocsin.peer.v1.PollRequest.report:type_name -> tocsin.v1.SignedReport
-	13, // 3: tocsin.peer.v1.PollRequest.follow:type_name -> tocsin.v1.SignedRoster
-	14, // 4: tocsin.peer.v1.PollRequest.pass:type_name -> tocsin.peer.v1.Pass
-	13, // 5: tocsin.peer.v1.PollReply.roster:type_name -> tocsin.v1.SignedRoster
-	15, // 6: tocsin.peer.v1.PollReply.certificate:type_name -> tocsin.v1.Quorum
-	16, // 7: tocsin.peer.v1.PollReply.complaints:type_name -> tocsin.v1.Attestation
+	12, // 0: tocsin.peer.v1.EnrolRequest.delegation:type_name -> tocsin.v1.SignedDelegation
+	12, // 1: tocsin.peer.v1.PollRequest.delegation:type_name -> tocsin.v1.SignedDelegation
+	13, // 2: tocsin.peer.v1.PollRequest.report:type_name -> tocsin.v1.SignedReport
+	14, // 3: tocsin.peer.v1.PollRequest.follow:type_name -> tocsin.v1.SignedRoster
+	15, // 4: tocsin.peer.v1.PollRequest.pass:type_name -> tocsin.peer.v1.Pass
+	14, // 5: tocsin.peer.v1.PollReply.roster:type_name -> tocsin.v1.SignedRoster
+	16, // 6: tocsin.peer.v1.PollReply.certificate:type_name -> tocsin.v1.Quorum
+	17, // 7: tocsin.peer.v1.PollReply.complaints:type_name -> tocsin.v1.Attestation
 	6,  // 8: tocsin.peer.v1.PollReply.equivocations:type_name -> tocsin.peer.v1.Equivocation
-	17, // 9: tocsin.peer.v1.PollReply.votes:type_name -> tocsin.peer.v1.Vote
+	18, // 9: tocsin.peer.v1.PollReply.votes:type_name -> tocsin.peer.v1.Vote
 	0,  // 10: tocsin.peer.v1.Complaint.kind:type_name -> tocsin.peer.v1.Complaint.Kind
-	17, // 11: tocsin.peer.v1.Equivocation.first:type_name -> tocsin.peer.v1.Vote
-	17, // 12: tocsin.peer.v1.Equivocation.second:type_name -> tocsin.peer.v1.Vote
-	11, // 13: tocsin.peer.v1.DrainRequest.delegation:type_name -> tocsin.v1.SignedDelegation
-	11, // 14: tocsin.peer.v1.WedgeRequest.delegation:type_name -> tocsin.v1.SignedDelegation
-	13, // 15: tocsin.peer.v1.WedgeRequest.roster:type_name -> tocsin.v1.SignedRoster
-	15, // 16: tocsin.peer.v1.WedgeReply.lock:type_name -> tocsin.v1.Quorum
-	11, // 17: tocsin.peer.v1.InstallRequest.delegation:type_name -> tocsin.v1.SignedDelegation
-	13, // 18: tocsin.peer.v1.InstallRequest.roster:type_name -> tocsin.v1.SignedRoster
-	1,  // 19: tocsin.peer.v1.Control.Enrol:input_type -> tocsin.peer.v1.EnrolRequest
-	3,  // 20: tocsin.peer.v1.Control.Poll:input_type -> tocsin.peer.v1.PollRequest
-	7,  // 21: tocsin.peer.v1.Control.Drain:input_type -> tocsin.peer.v1.DrainRequest
-	8,  // 22: tocsin.peer.v1.Control.Wedge:input_type -> tocsin.peer.v1.WedgeRequest
-	10, // 23: tocsin.peer.v1.Control.Install:input_type -> tocsin.peer.v1.InstallRequest
-	2,  // 24: tocsin.peer.v1.Control.Enrol:output_type -> tocsin.peer.v1.EnrolReply
-	4,  // 25: tocsin.peer.v1.Control.Poll:output_type -> tocsin.peer.v1.PollReply
-	18, // 26: tocsin.peer.v1.Control.Drain:output_type -> tocsin.peer.v1.Done
-	9,  // 27: tocsin.peer.v1.Control.Wedge:output_type -> tocsin.peer.v1.WedgeReply
-	18, // 28: tocsin.peer.v1.Control.Install:output_type -> tocsin.peer.v1.Done
-	24, // [24:29] is the sub-list for method output_type
-	19, // [19:24] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	18, // 11: tocsin.peer.v1.Equivocation.first:type_name -> tocsin.peer.v1.Vote
+	18, // 12: tocsin.peer.v1.Equivocation.second:type_name -> tocsin.peer.v1.Vote
+	12, // 13: tocsin.peer.v1.DrainRequest.delegation:type_name -> tocsin.v1.SignedDelegation
+	12, // 14: tocsin.peer.v1.WedgeRequest.delegation:type_name -> tocsin.v1.SignedDelegation
+	14, // 15: tocsin.peer.v1.WedgeRequest.roster:type_name -> tocsin.v1.SignedRoster
+	16, // 16: tocsin.peer.v1.WedgeReply.lock:type_name -> tocsin.v1.Quorum
+	12, // 17: tocsin.peer.v1.InstallRequest.delegation:type_name -> tocsin.v1.SignedDelegation
+	14, // 18: tocsin.peer.v1.InstallRequest.roster:type_name -> tocsin.v1.SignedRoster
+	12, // 19: tocsin.peer.v1.SeedRequest.delegation:type_name -> tocsin.v1.SignedDelegation
+	1,  // 20: tocsin.peer.v1.Control.Enrol:input_type -> tocsin.peer.v1.EnrolRequest
+	3,  // 21: tocsin.peer.v1.Control.Poll:input_type -> tocsin.peer.v1.PollRequest
+	7,  // 22: tocsin.peer.v1.Control.Drain:input_type -> tocsin.peer.v1.DrainRequest
+	8,  // 23: tocsin.peer.v1.Control.Wedge:input_type -> tocsin.peer.v1.WedgeRequest
+	10, // 24: tocsin.peer.v1.Control.Install:input_type -> tocsin.peer.v1.InstallRequest
+	11, // 25: tocsin.peer.v1.Control.Seed:input_type -> tocsin.peer.v1.SeedRequest
+	2,  // 26: tocsin.peer.v1.Control.Enrol:output_type -> tocsin.peer.v1.EnrolReply
+	4,  // 27: tocsin.peer.v1.Control.Poll:output_type -> tocsin.peer.v1.PollReply
+	19, // 28: tocsin.peer.v1.Control.Drain:output_type -> tocsin.peer.v1.Done
+	9,  // 29: tocsin.peer.v1.Control.Wedge:output_type -> tocsin.peer.v1.WedgeReply
+	19, // 30: tocsin.peer.v1.Control.Install:output_type -> tocsin.peer.v1.Done
+	19, // 31: tocsin.peer.v1.Control.Seed:output_type -> tocsin.peer.v1.Done
+	26, // [26:32] is the sub-list for method output_type
+	20, // [20:26] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_tocsin_peer_v1_control_proto_init() }
@@ -1020,7 +1084,7 @@ func file_tocsin_peer_v1_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tocsin_peer_v1_control_proto_rawDesc), len(file_tocsin_peer_v1_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	Control_Drain_FullMethodName   = "/tocsin.peer.v1.Control/Drain"
 	Control_Wedge_FullMethodName   = "/tocsin.peer.v1.Control/Wedge"
 	Control_Install_FullMethodName = "/tocsin.peer.v1.Control/Install"
+	Control_Seed_FullMethodName    = "/tocsin.peer.v1.Control/Seed"
 )
 
 // ControlClient is the client API for Control service.
@@ -40,6 +41,8 @@ type ControlClient interface {
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*Done, error)
 	Wedge(ctx context.Context, in *WedgeRequest, opts ...grpc.CallOption) (*WedgeReply, error)
 	Install(ctx context.Context, in *InstallRequest, opts ...grpc.CallOption) (*Done, error)
+	// Seed gives a backup to a broker that has never been a member, for a restore.
+	Seed(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[SeedRequest, Done], error)
 }
 
 type controlClient struct {
@@ -100,6 +103,19 @@ func (c *controlClient) Install(ctx context.Context, in *InstallRequest, opts ..
 	return out, nil
 }
 
+func (c *controlClient) Seed(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[SeedRequest, Done], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Control_ServiceDesc.Streams[0], Control_Seed_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SeedRequest, Done]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Control_SeedClient = grpc.ClientStreamingClient[SeedRequest, Done]
+
 // ControlServer is the server API for Control service.
 // All implementations must embed UnimplementedControlServer
 // for forward compatibility.
@@ -114,6 +130,8 @@ type ControlServer interface {
 	Drain(context.Context, *DrainRequest) (*Done, error)
 	Wedge(context.Context, *WedgeRequest) (*WedgeReply, error)
 	Install(context.Context, *InstallRequest) (*Done, error)
+	// Seed gives a backup to a broker that has never been a member, for a restore.
+	Seed(grpc.ClientStreamingServer[SeedRequest, Done]) error
 	mustEmbedUnimplementedControlServer()
 }
 
@@ -138,6 +156,9 @@ func (UnimplementedControlServer) Wedge(context.Context, *WedgeRequest) (*WedgeR
 }
 func (UnimplementedControlServer) Install(context.Context, *InstallRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Install not implemented")
+}
+func (UnimplementedControlServer) Seed(grpc.ClientStreamingServer[SeedRequest, Done]) error {
+	return status.Error(codes.Unimplemented, "method Seed not implemented")
 }
 func (UnimplementedControlServer) mustEmbedUnimplementedControlServer() {}
 func (UnimplementedControlServer) testEmbeddedByValue()                 {}
@@ -250,6 +271,13 @@ func _Control_Install_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_Seed_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ControlServer).Seed(&grpc.GenericServerStream[SeedRequest, Done]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Control_SeedServer = grpc.ClientStreamingServer[SeedRequest, Done]
+
 // Control_ServiceDesc is the grpc.ServiceDesc for Control service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -278,6 +306,12 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Control_Install_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Seed",
+			Handler:       _Control_Seed_Handler,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "tocsin/peer/v1/control.proto",
 }

@@ -92,7 +92,11 @@ func (l *Ledger) Absorb(target Target, from uint64, chunk *peerapi.Chunk) error 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// Raft may have brought some of the records meanwhile.
-	known := l.store.Head().Size - from
+	size := l.store.Head().Size
+	if from > size {
+		return ErrDiverges
+	}
+	known := size - from
 	if known > 0 && known >= uint64(len(chunk.Entries)) {
 		return nil
 	}

@@ -18,7 +18,8 @@ const (
 	// MaxMessageBytes bounds the messages that carry blocks, records or state.
 	MaxMessageBytes = 8 << 20
 	// MaxChunkEntries bounds the records in one peerapi.Chunk.
-	MaxChunkEntries = 8192
+	MaxChunkEntries      = 8192
+	maxSnapshotPartBytes = 2 << 20
 	// maxSmallBytes bounds all other messages.
 	maxSmallBytes = 256 << 10
 	spareFields   = 256
@@ -30,26 +31,33 @@ type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(protocodec.Name)} }
 
-func (c codec) Unmarshal(data mem.BufferSlice, target any) error {
-	fields := spareFields
+func (codec) Unmarshal(data mem.BufferSlice, target any) error {
+	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buffer.Free()
+	return Decode(buffer.ReadOnlyData(), target.(proto.Message))
+}
+
+// Decode is proto.Unmarshal within the limits for a message from a peer.
+func Decode(encoded []byte, target proto.Message) error {
+	size, fields := MaxMessageBytes, spareFields
 	switch target.(type) {
-	case *peerapi.AppendRequest, *peerapi.Forwarded, *peerapi.SnapshotPart:
+	case *peerapi.AppendRequest, *peerapi.Forwarded:
+	case *peerapi.SnapshotPart:
+		size = maxSnapshotPartBytes
 	case *peerapi.Chunk:
 		fields += MaxChunkEntries
 	default:
-		if data.Len() > maxSmallBytes {
-			return fmt.Errorf("a message of %d bytes is over the limit of %d", data.Len(), maxSmallBytes)
-		}
-		return c.CodecV2.Unmarshal(data, target)
+		size = maxSmallBytes
 	}
-	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer buffer.Free()
-	for rest := buffer.ReadOnlyData(); len(rest) > 0; fields-- {
+	if len(encoded) > size {
+		return fmt.Errorf("a message of %d bytes is over the limit of %d", len(encoded), size)
+	}
+	for rest := encoded; len(rest) > 0; fields-- {
 		_, _, n := protowire.ConsumeField(rest)
 		if n < 0 || fields == 0 {
 			return errors.New("the message is malformed or has too many fields")
 		}
 		rest = rest[n:]
 	}
-	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(buffer.ReadOnlyData(), target.(proto.Message))
+	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(encoded, target)
 }
