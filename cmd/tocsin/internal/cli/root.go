@@ -33,6 +33,7 @@ func commands() []*cobra.Command {
 		refreshCommand(),
 		refresherCommand(),
 		sealCommand(),
+		publishCommand(),
 		simCommand(),
 		statusCommand(),
 	}

@@ -1,0 +1,239 @@
+package fileinput
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/client/internal/spelling"
+)
+
+// deliveryKeys are what delivery adds. A row that has both a cursor and an offset loses them.
+var deliveryKeys = []string{"offset", "time", "publisher", "cursor", "replayed", "transformed", "signed_by"}
+
+// jsonLines reads one object a line. It uses jsontext because encoding/json
+// would let a repeated key win, and replace broken text, without a word.
+type jsonLines struct {
+	builder *builder
+	lines   *lines
+	pending []byte
+	decoder jsontext.Decoder
+	input   bytes.Buffer
+	// plan serves while rows have the same keys.
+	plan *layout
+	// unseen are the keys that the options name and no row has had yet.
+	unseen []string
+	row    object
+	nested object
+}
+
+// An object is the members of a JSON object, in order.
+type object struct {
+	names []string
+	cells []cell
+}
+
+func (j *jsonLines) next() (row Row, err error) {
+	line := j.pending
+	if j.pending = nil; line != nil {
+		j.unseen = j.builder.absent(nil)
+	} else if line, err = j.lines.nextFilled(); errors.Is(err, io.EOF) && len(j.unseen) > 0 {
+		return Row{}, &Error{Err: fmt.Errorf("no row has the key %s", spelling.Quote(j.unseen[0]))}
+	} else if err != nil {
+		return Row{}, err
+	}
+	if err := j.readObject(line, &j.row, 0); err != nil {
+		return Row{}, err
+	}
+	delivered := slices.Contains(j.row.names, "cursor") && slices.Contains(j.row.names, "offset")
+	if err := j.settleValue(delivered); err != nil {
+		return Row{}, err
+	}
+	if delivered {
+		for _, key := range deliveryKeys {
+			if !j.builder.maps(key) {
+				j.row.take(key)
+			}
+		}
+	}
+	attributes, sealed := j.take("attributes"), j.take("sealed")
+	if j.plan == nil || !slices.Equal(j.plan.names, j.row.names) {
+		if slices.Contains(j.row.names, "") {
+			return Row{}, &Error{Line: j.lines.number, Err: errors.New("a key is empty")}
+		}
+		if j.plan, err = j.builder.plan(slices.Clone(j.row.names)); err != nil {
+			return Row{}, &Error{Line: j.lines.number, Err: err}
+		}
+		j.unseen = slices.DeleteFunc(j.unseen, func(name string) bool { return len(find(j.row.names, name)) > 0 })
+	}
+	if row, err = j.builder.build(j.plan, j.row.cells, j.lines.number); err != nil {
+		return Row{}, err
+	}
+	if sealed.kind == client.KindJSON {
+		var holder client.Notification
+		if err := holder.UnmarshalJSON([]byte(`{"sealed":` + sealed.text + `}`)); err != nil {
+			return Row{}, &Error{Line: row.Line, Column: sealed.column, Name: "sealed", Err: err}
+		}
+		row.Notification.Sealed = holder.Sealed
+	}
+	if attributes.kind == client.KindJSON {
+		err = j.addAttributes(&row.Notification, attributes)
+	}
+	return row, err
+}
+
+// settleValue reads "value_json", the exact text that the client prints beside some JSON values.
+// A null value is a missing one, except in a delivery.
+func (j *jsonLines) settleValue(delivered bool) error {
+	exact, index := j.row.take("value_json"), slices.Index(j.row.names, "value")
+	if index >= 0 && delivered && j.row.cells[index].null {
+		j.row.cells[index] = cell{text: "null", kind: client.KindJSON, column: j.row.cells[index].column}
+	}
+	if exact.raw == nil {
+		return nil
+	}
+	object := `{"value_json":` + string(exact.raw)
+	if index < 0 {
+		index, j.row.names, j.row.cells = len(j.row.names), append(j.row.names, "value"), append(j.row.cells, cell{})
+	} else if shown := j.row.cells[index].raw; shown != nil {
+		object += `,"value":` + string(shown)
+	}
+	var holder client.Notification
+	if err := holder.UnmarshalJSON([]byte(object + "}")); err != nil {
+		return &Error{Line: j.lines.number, Column: exact.column, Name: "value_json", Err: err}
+	}
+	j.row.cells[index] = cell{text: holder.Value.String(), kind: client.KindJSON, column: exact.column}
+	return nil
+}
+
+// take removes a field that is an object, unless the options give its key another use.
+func (j *jsonLines) take(key string) cell {
+	places := find(j.row.names, key)
+	if len(places) != 1 || j.builder.maps(key) || len(find(j.builder.Ignore, key)) > 0 {
+		return cell{}
+	}
+	if found := j.row.cells[places[0]]; found.kind != client.KindJSON {
+		return cell{}
+	}
+	return j.row.take(j.row.names[places[0]])
+}
+
+func (o *object) take(key string) cell {
+	index := slices.Index(o.names, key)
+	if index < 0 {
+		return cell{}
+	}
+	taken := o.cells[index]
+	o.names, o.cells = slices.Delete(o.names, index, index+1), slices.Delete(o.cells, index, index+1)
+	return taken
+}
+
+func (j *jsonLines) addAttributes(n *client.Notification, attributes cell) error {
+	if attributes.text[0] != '{' {
+		return &Error{Line: j.lines.number, Column: attributes.column, Name: "attributes", Err: errors.New("expected an object")}
+	}
+	if err := j.readObject(attributes.raw, &j.nested, attributes.column-1); err != nil {
+		return err
+	}
+	if n.Attributes == nil && len(j.nested.names) > 0 {
+		n.Attributes = make(map[string]client.Value, len(j.nested.names))
+	}
+	for i, name := range j.nested.names {
+		j.unseen = slices.DeleteFunc(j.unseen, func(wanted string) bool { return wanted == name && !j.builder.maps(name) })
+		if slices.Contains(j.builder.Ignore, name) {
+			continue
+		}
+		value, err := j.builder.attribute(j.nested.cells[i], j.builder.Kinds[name])
+		if slices.ContainsFunc(j.plan.attributes, func(column attributeColumn) bool { return column.name == name }) {
+			err = errors.New("the attribute is also given as a key of the row")
+		}
+		if err != nil {
+			return &Error{Line: j.lines.number, Column: j.nested.cells[i].column, Name: name, Err: err}
+		}
+		if value.Kind() != client.KindAbsent {
+			n.Attributes[name] = value
+		}
+	}
+	return nil
+}
+
+// readObject reads text that starts after `indent` bytes of the line.
+func (j *jsonLines) readObject(text []byte, into *object, indent int) error {
+	fault := func(offset int64, err error) error {
+		var syntax *jsontext.SyntacticError
+		if errors.As(err, &syntax) {
+			offset, err = syntax.ByteOffset, fmt.Errorf("this is not valid JSON: %w", syntax.Err)
+		}
+		switch {
+		case !utf8.Valid(text):
+			err = errors.New("the text is not UTF-8: save the file as UTF-8, or convert it with iconv")
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			err = errors.New("the object is not closed on this line: put each on one line, as `jq -c .` does")
+		}
+		return &Error{Line: j.lines.number, Column: indent + int(offset) + 1, Err: err}
+	}
+	j.input.Reset()
+	j.input.Write(text)
+	j.decoder.Reset(&j.input)
+	into.names, into.cells = into.names[:0], into.cells[:0]
+	switch opening, err := j.decoder.ReadToken(); {
+	case err != nil:
+		return fault(0, err)
+	case opening.Kind() == '[':
+		return fault(0, errors.New("this is a JSON array, not one object a line: convert it with `jq -c '.[]'`"))
+	case opening.Kind() != '{':
+		return fault(0, errors.New("expected a JSON object"))
+	}
+	for {
+		key, err := j.decoder.ReadToken()
+		if err != nil {
+			return fault(0, err)
+		} else if key.Kind() == '}' {
+			break
+		} else if len(into.names) == maxKeys {
+			return fault(j.decoder.InputOffset(), fmt.Errorf("the object has more keys than the limit of %d", maxKeys))
+		}
+		into.names = append(into.names, key.String())
+		raw, err := j.decoder.ReadValue()
+		if err != nil {
+			return fault(0, err)
+		}
+		end := int(j.decoder.InputOffset())
+		found := jsonCell(raw)
+		found.raw, found.column = text[end-len(raw):end], indent+end-len(raw)+1
+		into.cells = append(into.cells, found)
+	}
+	if end := j.decoder.InputOffset(); len(bytes.TrimSpace(text[end:])) > 0 {
+		return fault(end, fmt.Errorf("%s follows the object: put each object on its own line, with no comma", spelling.Quote(strings.TrimSpace(string(text[end:])))))
+	}
+	return nil
+}
+
+const maxKeys = 1024
+
+func jsonCell(raw jsontext.Value) cell {
+	switch raw.Kind() {
+	case 'n':
+		return cell{null: true}
+	case '"':
+		// The decoder has checked the string.
+		text, _ := jsontext.AppendUnquote(nil, raw)
+		return cell{text: string(text), kind: client.KindText}
+	case '0':
+		return cell{text: string(raw), kind: client.KindNumber}
+	case 't', 'f':
+		return cell{text: string(raw), kind: client.KindBool}
+	default:
+		var compact bytes.Buffer
+		_ = json.Compact(&compact, raw)
+		return cell{text: compact.String(), kind: client.KindJSON}
+	}
+}

@@ -1,0 +1,159 @@
+// Package fileinput reads notifications from CSV and JSON Lines, as spreadsheets and people save them.
+//
+// Text is never altered, and a cell is text unless the options say otherwise. Whatever
+// could be read in two ways is an [Error] that names its line, its column and the cure.
+package fileinput
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/client/internal/spelling"
+)
+
+// A Row is one notification and the line, from 1, that it starts on.
+type Row struct {
+	Line         int
+	Notification client.Notification
+}
+
+// An Error is a fault in the input.
+type Error struct {
+	// Line counts from 1. It is 0 for a fault of the whole file.
+	Line int
+	// Column counts cells from 1 in CSV, and bytes in JSON. It is 0 if the fault is not in one place.
+	Column int
+	// Name is that of the column or key.
+	Name string
+	Err  error
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return e.Err.Error()
+	}
+	place := "line " + strconv.Itoa(e.Line)
+	switch {
+	case e.Column > 0 && e.Name != "":
+		place += fmt.Sprintf(", column %d (%s)", e.Column, spelling.Quote(e.Name))
+	case e.Column > 0:
+		place += fmt.Sprintf(", column %d", e.Column)
+	}
+	return place + ": " + e.Err.Error()
+}
+
+// Unwrap returns the cause.
+func (e *Error) Unwrap() error { return e.Err }
+
+// A source is one format.
+type source interface {
+	next() (Row, error)
+}
+
+// A Reader reads rows one at a time, and waits for no more input than each needs.
+type Reader struct {
+	builder *builder
+	lines   *lines
+	source  source
+	rows    int
+	err     error
+}
+
+// NewReader fails only for options that are wrong whatever the input is.
+func NewReader(input io.Reader, options Options) (*Reader, error) {
+	builder, err := newBuilder(options)
+	if err != nil {
+		return nil, err
+	}
+	return &Reader{builder: builder, lines: newLines(input)}, nil
+}
+
+// Next returns the next valid row, or io.EOF. After an error it returns that error again.
+func (r *Reader) Next() (row Row, err error) {
+	if r.err == nil && r.source == nil {
+		r.source, r.err = r.open()
+	}
+	if r.err == nil {
+		row, r.err = r.source.next()
+	}
+	if r.err != nil {
+		return Row{}, r.err
+	}
+	r.rows++
+	if prefix := r.builder.Defaults["id"]; prefix != "" && row.Notification.ID == "" {
+		row.Notification.ID = prefix + ":" + strconv.Itoa(r.rows)
+	}
+	if err := validate(row.Notification); err != nil {
+		r.err = &Error{Line: row.Line, Err: err}
+		return Row{}, r.err
+	}
+	return row, nil
+}
+
+// SkippedLines returns how many lines above the header held text, such as a title.
+func (r *Reader) SkippedLines() int {
+	if table, ok := r.source.(*table); ok {
+		return table.skipped
+	}
+	return 0
+}
+
+// Check reads all remaining rows and counts them. It also finds an id that two different rows share.
+func (r *Reader) Check() (rows int, err error) {
+	type use struct {
+		line    int
+		content [sha256.Size]byte
+	}
+	ids := map[[sha256.Size]byte]use{}
+	for ; ; rows++ {
+		row, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return rows, nil
+		} else if err != nil {
+			return rows, err
+		}
+		if row.Notification.ID == "" {
+			continue
+		}
+		encoded, err := json.Marshal(row.Notification)
+		if err != nil {
+			return rows, &Error{Line: row.Line, Err: err}
+		}
+		id, content := sha256.Sum256([]byte(row.Notification.Channel+"\x00"+row.Notification.ID)), sha256.Sum256(encoded)
+		if earlier, seen := ids[id]; !seen {
+			ids[id] = use{row.Line, content}
+		} else if earlier.content != content {
+			return rows, &Error{Line: row.Line, Err: fmt.Errorf("the id %s is also on line %d, with other content: "+
+				"if these are not ids, say --map id=", spelling.Quote(row.Notification.ID), earlier.line)}
+		}
+	}
+}
+
+func (r *Reader) open() (source, error) {
+	first, err := r.lines.nextFilled()
+	if err != nil {
+		return nil, err
+	}
+	if bytes.HasPrefix(first, []byte("PK\x03\x04")) || bytes.HasPrefix(first, []byte("\xd0\xcf\x11\xe0")) {
+		return nil, &Error{Err: errors.New(`this is a workbook or an archive, not text: save it as "CSV UTF-8"`)}
+	}
+	start := bytes.TrimLeft(first, " \t[")
+	if r.builder.Format == JSONLines || r.builder.Format == "" && (len(start) == 0 || start[0] == '{') {
+		return &jsonLines{builder: r.builder, lines: r.lines, pending: first}, nil
+	}
+	return openTable(r.builder, r.lines, first)
+}
+
+func validate(n client.Notification) error {
+	err := n.Validate()
+	if invalid := (*client.Error)(nil); errors.As(err, &invalid) {
+		return errors.New(invalid.Detail)
+	}
+	return err
+}

@@ -1,0 +1,142 @@
+package fileinput
+
+import (
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tocsin/tocsin/client/internal/spelling"
+)
+
+// A table reads the rows below a CSV header.
+type table struct {
+	builder *builder
+	header  header
+	skipped int
+	plan    *layout
+	records *csv.Reader
+	// lastLine is where the latest row started.
+	lastLine int
+	// sawBlank marks the columns that have had a blank cell.
+	sawBlank []bool
+	cells    []cell
+}
+
+func openTable(b *builder, input *lines, first []byte) (source, error) {
+	header, skipped, err := findHeader(b, input, first)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := b.plan(header.names)
+	if err != nil {
+		return nil, &Error{Line: header.line, Err: err}
+	}
+	if b.Decimal == 0 && header.separator != ',' {
+		// Spreadsheets choose another separator where the comma is the decimal mark.
+		b.decimal = spelling.Unsure
+	}
+	records := csv.NewReader(&quotedLineEnds{lines: input})
+	records.Comma, records.TrimLeadingSpace, records.FieldsPerRecord, records.ReuseRecord = header.separator, header.padded, -1, true
+	return &table{
+		builder: b, header: header, skipped: skipped, plan: plan, records: records, lastLine: header.line,
+		sawBlank: make([]bool, len(header.names)), cells: make([]cell, len(header.names)),
+	}, nil
+}
+
+func (t *table) next() (Row, error) {
+	for {
+		record, err := t.records.Read()
+		if err != nil {
+			return Row{}, t.explain(record, err)
+		}
+		line, _ := t.records.FieldPos(0)
+		t.lastLine = t.header.line + line
+		if !slices.ContainsFunc(record, filled) || t.repeatsHeader(record) {
+			continue
+		}
+		if err := t.checkShape(record); err != nil {
+			return Row{}, err
+		}
+		for i := range t.cells {
+			t.cells[i] = cell{column: i + 1}
+			if i < len(record) {
+				t.cells[i].text = strings.ReplaceAll(record[i], hiddenCR, "\r")
+			}
+			t.sawBlank[i] = t.sawBlank[i] || t.cells[i].text == ""
+		}
+		return t.builder.build(t.plan, t.cells, t.lastLine)
+	}
+}
+
+func filled(text string) bool { return strings.TrimSpace(text) != "" }
+
+// repeatsHeader finds the seam of two files that were joined.
+func (t *table) repeatsHeader(record []string) bool {
+	return t.header.named > 1 && slices.EqualFunc(record, t.header.names, func(text, name string) bool {
+		return strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")) == name
+	})
+}
+
+// checkShape is strict about even an empty extra cell, which may be the trace of an unquoted separator.
+func (t *table) checkShape(record []string) error {
+	names := t.header.names
+	if len(record) > len(names) || slices.ContainsFunc(names[len(record):], filled) {
+		return &Error{Line: t.lastLine, Column: min(len(record), len(names)) + 1, Err: fmt.Errorf(
+			"the row has %d cells, but the header on line %d has %d: put quotes around a cell that holds %q, or correct the header with --header-line",
+			len(record), t.header.line, len(names), t.header.separator)}
+	}
+	for i, text := range record {
+		if names[i] == "" && filled(text) {
+			return &Error{Line: t.lastLine, Column: i + 1, Err: fmt.Errorf(
+				"the column holds %s but has no name on line %d: name it, or correct the header with --header-line", spelling.Quote(text), t.header.line)}
+		}
+	}
+	if t.isTotals(record) {
+		return &Error{Line: t.lastLine, Err: errors.New("this looks like a row of totals, not a notification: remove it")}
+	}
+	return nil
+}
+
+// isTotals wants more than the word, because a service may well be called Total.
+func (t *table) isTotals(record []string) bool {
+	first := slices.IndexFunc(record, filled)
+	if len(record[first]) > len("grand total: ") || !slices.Contains([]string{"total", "totals", "subtotal", "grandtotal", "sum"}, strings.TrimSuffix(fold(record[first]), ":")) {
+		return false
+	}
+	newBlank := false
+	for i, text := range record {
+		if _, err := spelling.Number(text, spelling.Fraction); i != first && filled(text) && err != nil {
+			return false
+		}
+		newBlank = newBlank || text == "" && !t.sawBlank[i]
+	}
+	return newBlank
+}
+
+// explain places an error of encoding/csv, whose partial record ends before the bad cell.
+func (t *table) explain(partial []string, err error) error {
+	if errors.Is(err, errRowTooLong) {
+		fault := &Error{Line: t.lastLine + 1, Err: err}
+		if len(partial) > 0 {
+			line, _ := t.records.FieldPos(0)
+			fault.Line = t.header.line + line
+		}
+		return fault
+	}
+	var syntax *csv.ParseError
+	if !errors.As(err, &syntax) {
+		return err
+	}
+	fault := &Error{Line: t.header.line + syntax.StartLine, Column: len(partial) + 1}
+	if len(partial) < len(t.header.names) {
+		fault.Name = t.header.names[len(partial)]
+	}
+	if errors.Is(err, csv.ErrBareQuote) {
+		fault.Err = errors.New(`a cell that holds a quote must be in quotes itself, with its own doubled, like "5"" disk"`)
+	} else {
+		fault.Err = errors.New("a quoted cell is not closed, or text follows its closing quote")
+	}
+	return fault
+}

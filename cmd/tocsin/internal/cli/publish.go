@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/client/fileinput"
+)
+
+type publishFlags struct {
+	identity                   identityFlags
+	file, receipts             string
+	attributes, columns, kinds []string
+	ignore                     []string
+	format, separator          string
+	decimal, dateOrder, zone   string
+	headerLine, fromLine       int
+	asJSON, dryRun             bool
+}
+
+// publishFields are the flags that give a field, or its default in a file.
+var publishFields = [][2]string{
+	{"service", "what the notification concerns, usually a `URL`"},
+	{"type", "its `type`: ThreatLevelChange, TrustLevelChange, SecurityPropertyChange, ContextChange, ContractViolation, ServiceChange or one of the policy's"},
+	{"subtype", "free `text`, such as \"DDoS attack\""},
+	{"value", "its `value`: a number from 0 to 1 for a threat or trust level, otherwise text (see --kind)"},
+	{"occurred", "the `time` of the event"},
+	{"id", "an `id` that makes publishing again safe; rows of a file get ID:1, ID:2 and so on"},
+	{"channel", "the `channel` (default pub)"},
+}
+
+func publishCommand() *cobra.Command {
+	var f publishFlags
+	command := &cobra.Command{
+		Use:     "publish",
+		GroupID: groupAlerts,
+		Short:   "Sign and publish one notification, or a file of them",
+		Long: `Sign and publish one notification, or a CSV or JSON Lines file of them.
+
+A file is checked whole before anything is sent. Its columns fill the fields of the same name, other
+columns become attributes, and the flags give defaults. A cell is text unless --kind says otherwise.`,
+		Example: `  tocsin publish --service https://maps.example/v1 --type ThreatLevelChange --subtype 'DDoS attack' --value 1
+  tocsin publish --file cves.csv --map service=product --map subtype=cveID --type ThreatLevelChange --value 1
+  tail -f alerts.jsonl | tocsin publish --file - --receipts receipts.jsonl`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return f.run(command) },
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	for _, field := range publishFields {
+		flags.String(field[0], "", field[1])
+	}
+	flags.StringArrayVar(&f.attributes, "attr", nil, "an attribute, as `name=text`; repeatable")
+	flags.StringArrayVar(&f.kinds, "kind", nil, "read value, an attribute or a column as `name=number|bool|json|text`; repeatable")
+	flags.StringVar(&f.file, "file", "", "a CSV or JSON Lines `file`, or - for standard input")
+	flags.StringArrayVar(&f.columns, "map", nil, "take a field or attr.NAME from a column, as `field=column`; repeatable")
+	flags.StringArrayVar(&f.ignore, "ignore", nil, "leave out a `column`; repeatable")
+	flags.IntVar(&f.fromLine, "from-line", 0, "skip the rows that start before this `line`, to resume")
+	flags.StringVar(&f.format, "format", "", "`csv|jsonl` (default: by the first line)")
+	flags.StringVar(&f.separator, "separator", "", "the `character` between cells, or tab (default: by the header)")
+	flags.IntVar(&f.headerLine, "header-line", 0, "the `line` that names the columns (default: the first that has those needed)")
+	flags.StringVar(&f.decimal, "decimal", "", "the decimal `mark`, . or , where a number such as 1,234 is ambiguous")
+	flags.StringVar(&f.dateOrder, "date-order", "", "`dmy|mdy`, where a date such as 01/02/2026 is ambiguous")
+	flags.StringVar(&f.zone, "timezone", "UTC", "the `zone` of times without an offset, such as Europe/Berlin or Local")
+	flags.StringVar(&f.receipts, "receipts", "", "append a receipt for each published notification to this `file`")
+	flags.BoolVar(&f.asJSON, "json", false, "print each notification's outcome as a line of JSON")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "print the notifications as JSON Lines, and send nothing")
+	f.identity.bind(command)
+	return command
+}
+
+func (f *publishFlags) run(command *cobra.Command) error {
+	options, err := f.options(command)
+	if err != nil {
+		return usageError{err}
+	}
+	input, err := f.input(command, options)
+	if err != nil {
+		return err
+	}
+	defer input.close()
+	if f.dryRun {
+		return input.print(command.OutOrStdout())
+	}
+	connection, err := f.identity.connect(true)
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	report, err := newPublishReport(command, f, input)
+	if err != nil {
+		return err
+	}
+	err = publishRows(command.Context(), connection, input, report)
+	return errors.Join(err, report.finish())
+}
+
+func (f *publishFlags) options(command *cobra.Command) (options fileinput.Options, err error) {
+	options = fileinput.Options{
+		Format: fileinput.Format(strings.ToLower(f.format)), Defaults: map[string]string{}, Kinds: map[string]client.Kind{},
+		Ignore: f.ignore, HeaderLine: f.headerLine, DateOrder: strings.ToLower(f.dateOrder),
+	}
+	for _, name := range []string{"map", "ignore", "from-line", "format", "separator", "header-line"} {
+		if f.file == "" && command.Flags().Changed(name) {
+			return options, fmt.Errorf("--%s needs --file", name)
+		}
+	}
+	for _, field := range publishFields {
+		if flag := command.Flags().Lookup(field[0]); flag.Changed {
+			options.Defaults[field[0]] = flag.Value.String()
+		}
+	}
+	var kinds map[string]string
+	var errs [6]error
+	options.Attributes, errs[0] = assignments("attr", f.attributes)
+	options.Map, errs[1] = assignments("map", f.columns)
+	kinds, errs[2] = assignments("kind", f.kinds)
+	options.Separator, errs[3] = oneCharacter("separator", strings.NewReplacer("tab", "\t", `\t`, "\t").Replace(f.separator))
+	options.Decimal, errs[4] = oneCharacter("decimal", f.decimal)
+	options.Zone, errs[5] = time.LoadLocation(f.zone)
+	for name, word := range kinds {
+		kind, known := map[string]client.Kind{"text": client.KindText, "number": client.KindNumber, "bool": client.KindBool, "json": client.KindJSON}[strings.ToLower(word)]
+		if !known {
+			return options, fmt.Errorf("--kind %s=%s: the kinds are text, number, bool and json", name, word)
+		}
+		options.Kinds[name] = kind
+	}
+	if err := errors.Join(errs[:]...); err != nil {
+		return options, err
+	}
+	_, err = fileinput.NewReader(io.MultiReader(), options)
+	return options, err
+}
+
+func assignments(flag string, pairs []string) (map[string]string, error) {
+	assigned := map[string]string{}
+	for _, pair := range pairs {
+		name, text, found := strings.Cut(pair, "=")
+		if !found || name == "" {
+			return nil, fmt.Errorf("--%s %q is not of the form name=value", flag, pair)
+		}
+		if _, twice := assigned[name]; twice {
+			return nil, fmt.Errorf("--%s gives %q twice", flag, name)
+		}
+		assigned[name] = text
+	}
+	return assigned, nil
+}
+
+func oneCharacter(flag, text string) (rune, error) {
+	if text == "" {
+		return 0, nil
+	}
+	if utf8.RuneCountInString(text) > 1 {
+		return 0, fmt.Errorf("--%s takes one character, not %q", flag, text)
+	}
+	return []rune(text)[0], nil
+}

@@ -1,0 +1,221 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/client/fileinput"
+)
+
+// A publishReport says what became of each row, and keeps the receipts.
+type publishReport struct {
+	out      *bufio.Writer
+	lines    *json.Encoder
+	single   bool
+	progress *progressbar.ProgressBar
+
+	receiptFile *os.File
+	receipts    *bufio.Writer
+	writeErr    error
+
+	rows, failed int
+	firstFailure error
+	anyUnknown   bool
+	runs         []outcomeRun
+}
+
+// An outcomeRun is consecutive rows that ended alike.
+type outcomeRun struct {
+	outcome                 client.Outcome
+	cause                   string
+	rows                    int
+	firstLine, lastLine     int
+	firstOffset, lastOffset uint64
+}
+
+type outcomeLine struct {
+	Line    int            `json:"line,omitempty"`
+	Outcome client.Outcome `json:"outcome"`
+	Channel string         `json:"channel"`
+	Service string         `json:"service"`
+	Type    string         `json:"type"`
+	Subtype string         `json:"subtype,omitempty"`
+	ID      string         `json:"id,omitempty"`
+	Offset  uint64         `json:"offset,omitempty"`
+	Time    time.Time      `json:"time,omitzero"`
+	Reason  string         `json:"reason,omitempty"`
+	Error   string         `json:"error,omitempty"`
+}
+
+func newPublishReport(command *cobra.Command, f *publishFlags, input *publishInput) (*publishReport, error) {
+	r := &publishReport{out: bufio.NewWriter(command.OutOrStdout()), single: f.file == ""}
+	if f.asJSON {
+		r.lines = json.NewEncoder(r.out)
+		r.lines.SetEscapeHTML(false)
+	}
+	if f.receipts != "" {
+		if err := r.openReceipts(f.receipts, input.source); err != nil {
+			return nil, fmt.Errorf("%w; nothing was published", err)
+		}
+	}
+	linesOnScreen := f.asJSON && isTerminalFile(command.OutOrStdout())
+	if !r.single && input.total != 0 && !linesOnScreen && isTerminalFile(command.ErrOrStderr()) {
+		r.progress = progressbar.NewOptions(input.total,
+			progressbar.OptionSetWriter(command.ErrOrStderr()), progressbar.OptionSetDescription("publishing"),
+			progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("rows"),
+			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish())
+	}
+	return r, nil
+}
+
+func isTerminalFile(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// openReceipts appends, because a receipt that is overwritten cannot be had again.
+func (r *publishReport) openReceipts(path string, source os.FileInfo) (err error) {
+	existing, _ := os.Stat(path)
+	if os.SameFile(existing, source) {
+		return usagef("--receipts names the input file")
+	}
+	if r.receiptFile, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+		return err
+	}
+	r.receipts = bufio.NewWriterSize(r.receiptFile, 256<<10)
+	if last := []byte{'\n'}; existing != nil && existing.Size() > 0 {
+		if _, err = r.receiptFile.ReadAt(last, existing.Size()-1); last[0] != '\n' {
+			err = r.receipts.WriteByte('\n')
+		}
+	}
+	return err
+}
+
+func (r *publishReport) add(row fileinput.Row, result client.Result, err error) {
+	r.rows++
+	if r.progress != nil {
+		_ = r.progress.Add(1)
+	}
+	cause, reason := "", ""
+	if err != nil {
+		r.failed++
+		r.anyUnknown = r.anyUnknown || result.Outcome == client.Unknown
+		if cause = err.Error(); errors.Is(err, context.Canceled) {
+			cause = ""
+		}
+		if known := (*client.Error)(nil); errors.As(err, &known) {
+			reason = known.Reason
+		}
+		if r.firstFailure == nil && cause != "" {
+			r.firstFailure = err
+		}
+	} else if r.receipts != nil {
+		r.writeErr = cmp.Or(r.writeErr, r.keepReceipt(result))
+	}
+	if n := row.Notification; r.lines != nil {
+		r.writeErr = cmp.Or(r.writeErr, r.lines.Encode(outcomeLine{
+			row.Line, result.Outcome, cmp.Or(n.Channel, client.DefaultChannel), n.Service, n.Type, n.Subtype, n.ID,
+			result.Offset, result.Time.UTC(), reason, cause,
+		}))
+		return
+	}
+	if last := len(r.runs) - 1; last < 0 || r.runs[last].outcome != result.Outcome || r.runs[last].cause != cause {
+		r.runs = append(r.runs, outcomeRun{outcome: result.Outcome, cause: cause, firstLine: row.Line, firstOffset: result.Offset})
+	}
+	run := &r.runs[len(r.runs)-1]
+	run.rows, run.lastLine, run.lastOffset = run.rows+1, row.Line, result.Offset
+}
+
+func (r *publishReport) keepReceipt(result client.Result) error {
+	receipt, err := result.Receipt()
+	if err != nil {
+		return err
+	}
+	encoder := json.NewEncoder(r.receipts)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(receipt)
+}
+
+// flush writes receipts first, so that whoever sees an outcome finds its receipt.
+func (r *publishReport) flush() {
+	if r.receipts != nil {
+		r.writeErr = cmp.Or(r.writeErr, r.receipts.Flush())
+	}
+	r.writeErr = cmp.Or(r.writeErr, r.out.Flush())
+}
+
+func (r *publishReport) finish() error {
+	if r.progress != nil {
+		_ = r.progress.Finish()
+	}
+	for _, run := range r.runs {
+		switch {
+		case !r.single:
+			fmt.Fprintln(r.out, printable(run.String()))
+		case run.outcome == client.Accepted:
+			fmt.Fprintf(r.out, "published at offset %d\n", run.firstOffset)
+		case run.outcome == client.Duplicate:
+			fmt.Fprintf(r.out, "duplicate: already published at offset %d\n", run.firstOffset)
+		}
+	}
+	if r.rows == 0 && r.lines == nil {
+		fmt.Fprintln(r.out, "published 0 rows")
+	}
+	r.flush()
+	if r.receiptFile != nil {
+		if info, err := r.receiptFile.Stat(); err == nil && info.Mode().IsRegular() {
+			r.writeErr = cmp.Or(r.writeErr, r.receiptFile.Sync())
+		}
+		r.writeErr = cmp.Or(r.writeErr, r.receiptFile.Close())
+	}
+	if r.writeErr != nil {
+		r.writeErr = fmt.Errorf("the outcomes or receipts are incomplete: %w", r.writeErr)
+	}
+	return errors.Join(r.failure(), r.writeErr)
+}
+
+func (r *publishReport) failure() error {
+	if r.failed == 0 {
+		return nil
+	}
+	message := printable(cmp.Or(r.firstFailure, errors.New("interrupted")).Error())
+	if !r.single {
+		message = fmt.Sprintf("%d of %s published: %s", r.rows-r.failed, counted(r.rows, "row"), message)
+	}
+	if r.anyUnknown {
+		message += "\nWhat is unknown may yet be delivered. Sending it again is safe only if it had an id (see --id)."
+	}
+	return errors.New(message)
+}
+
+func (run outcomeRun) String() string {
+	span := func(noun string, first, last any) string {
+		if run.rows == 1 {
+			return fmt.Sprintf("%s %d", noun, first)
+		}
+		return fmt.Sprintf("%ss %d to %d", noun, first, last)
+	}
+	text := counted(run.rows, "row") + ", " + span("line", run.firstLine, run.lastLine)
+	switch {
+	case run.outcome == client.Accepted:
+		return "published " + text + ", at " + span("offset", run.firstOffset, run.lastOffset)
+	case run.outcome == client.Duplicate:
+		return "duplicate " + text + ": already published"
+	case run.cause == "":
+		return string(run.outcome) + " " + text
+	default:
+		return string(run.outcome) + " " + text + ": " + strings.TrimPrefix(run.cause, string(run.outcome)+": ")
+	}
+}
