@@ -26,6 +26,7 @@ func commands() []*cobra.Command {
 		delegateCommand(),
 		demoCommand(),
 		devCommand(),
+		gatewayCommand(),
 		gossipCommand(),
 		initCommand(),
 		nodeCommand(),

@@ -1,0 +1,232 @@
+package gateway_test
+
+import (
+	"bufio"
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"io"
+	"math/big"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/client/gateway"
+	"github.com/tocsin/tocsin/sim/testbed"
+)
+
+// patience is meant for a machine that is badly overloaded.
+const patience = 2 * time.Minute
+
+// A site is a gateway in front of a real cluster.
+type site struct {
+	*gateway.Gateway
+	t       *testing.T
+	cluster *testbed.Cluster
+	client  *client.Client
+	http    *http.Client
+}
+
+func startSite(t *testing.T, options gateway.Options) *site {
+	t.Helper()
+	cluster := testbed.Start(t, testbed.Options{})
+	s := &site{t: t, cluster: cluster, client: cluster.Client(cluster.PublisherKey), http: &http.Client{Timeout: patience}}
+	s.start(options)
+	return s
+}
+
+func (s *site) start(options gateway.Options) {
+	s.t.Helper()
+	if options.Listen == "" {
+		options.Listen = "127.0.0.1:0"
+	}
+	running, err := gateway.Start(s.t.Context(), s.client, options)
+	check(s.t, err)
+	s.Gateway = running
+	s.t.Cleanup(func() { running.Close() })
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (s *site) publish(notifications ...client.Notification) {
+	s.t.Helper()
+	_, err := s.client.PublishAll(s.t.Context(), notifications)
+	check(s.t, err)
+}
+
+func threat(service, subtype string, level float64) client.Notification {
+	return client.Notification{Service: service, Type: client.ThreatLevelChange, Subtype: subtype, Value: client.Number(level)}
+}
+
+// A reply holds the fields of every JSON answer.
+type reply struct {
+	status  int
+	Error   string
+	Reason  string
+	Message string
+	Results []struct {
+		Outcome client.Outcome
+		Offset  uint64
+		Receipt *client.Receipt
+	}
+	Notifications []client.Delivery
+	More          bool
+	Next          string
+	Brokers       []struct{ Healthy bool }
+}
+
+// open takes headers as names and values in turn.
+func (s *site) open(ctx context.Context, method, path, body string, headers ...string) *http.Response {
+	s.t.Helper()
+	request, err := http.NewRequestWithContext(ctx, method, s.URL()+path, strings.NewReader(body))
+	check(s.t, err)
+	for i := 0; i < len(headers); i += 2 {
+		if request.Header.Set(headers[i], headers[i+1]); headers[i] == "Host" {
+			request.Host = headers[i+1]
+		}
+	}
+	response, err := s.http.Do(request)
+	check(s.t, err)
+	return response
+}
+
+func (s *site) call(want int, method, path, body string, headers ...string) (got reply) {
+	s.t.Helper()
+	response := s.open(s.t.Context(), method, path, body, headers...)
+	defer response.Body.Close()
+	if got.status = response.StatusCode; got.status != want {
+		text, _ := io.ReadAll(io.LimitReader(response.Body, 400))
+		s.t.Fatalf("%s %s %q: status %d, not %d: %s", method, path, headers, got.status, want, text)
+	}
+	check(s.t, json.NewDecoder(response.Body).Decode(&got))
+	return got
+}
+
+func (s *site) history(query string) []client.Delivery {
+	s.t.Helper()
+	return s.call(http.StatusOK, "GET", "/v1/notifications?"+query, "").Notifications
+}
+
+// An eventStream reads server-sent events as a browser would.
+type eventStream struct {
+	t      *testing.T
+	lines  *bufio.Scanner
+	lastID string
+	close  func()
+}
+
+// stream returns once the gateway has sent its first id.
+func (s *site) stream(query string, headers ...string) *eventStream {
+	s.t.Helper()
+	response := s.open(s.t.Context(), "GET", "/v1/stream?"+query, "", headers...)
+	events := &eventStream{t: s.t, lines: bufio.NewScanner(response.Body), close: func() { response.Body.Close() }}
+	s.t.Cleanup(events.close)
+	if response.StatusCode != http.StatusOK {
+		s.t.Fatalf("the stream has status %d", response.StatusCode)
+	}
+	events.block()
+	return events
+}
+
+func (e *eventStream) block() (name, data string) {
+	e.t.Helper()
+	for e.lines.Scan() {
+		switch field, value, _ := strings.Cut(e.lines.Text(), ": "); {
+		case e.lines.Text() == "":
+			return name, data
+		case field == "id":
+			e.lastID = value
+		case field == "event":
+			name = value
+		case field == "data":
+			data = value
+		}
+	}
+	e.t.Fatalf("the stream ended: %v", e.lines.Err())
+	return "", ""
+}
+
+// await skips notices that are not wanted, since an overloaded machine makes any feed stale at times.
+func (e *eventStream) await(name, holding string) string {
+	e.t.Helper()
+	for {
+		got, data := e.block()
+		if data != "" && got == name && strings.Contains(data, holding) {
+			return data
+		} else if data != "" && got != "notice" {
+			e.t.Fatalf("got the event %q %s, not %q with %s", got, data, name, holding)
+		}
+	}
+}
+
+func receive[T any](t *testing.T, from <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(patience):
+		t.Fatal("nothing arrived")
+	}
+	return value
+}
+
+// program skips the test if a program is absent, unless TOCSIN_REQUIRE_PROGRAMS is set.
+func program(t *testing.T, names ...string) string {
+	t.Helper()
+	for _, name := range names {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	if os.Getenv("TOCSIN_REQUIRE_PROGRAMS") != "" {
+		t.Fatalf("%s is not installed", names[0])
+	}
+	t.Skipf("%s is not installed", names[0])
+	return ""
+}
+
+// A certificate is self-signed, for 127.0.0.1.
+type certificate struct {
+	certFile, keyFile string
+	server, client    *tls.Config
+}
+
+func newCertificate(t *testing.T) certificate {
+	t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	check(t, err)
+	template := &x509.Certificate{
+		SerialNumber: big.NewInt(1), NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
+	}
+	template.Subject.CommonName = "127.0.0.1"
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	check(t, err)
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	check(t, err)
+	dir, certPEM := t.TempDir(), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	c := certificate{
+		certFile: filepath.Join(dir, "cert.pem"), keyFile: filepath.Join(dir, "key.pem"),
+		server: &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}},
+		client: &tls.Config{RootCAs: x509.NewCertPool()},
+	}
+	c.client.RootCAs.AppendCertsFromPEM(certPEM)
+	check(t, os.WriteFile(c.certFile, certPEM, 0o600))
+	check(t, os.WriteFile(c.keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
+	return c
+}

@@ -1,0 +1,206 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/api/gatewayapi"
+	"github.com/tocsin/tocsin/client"
+)
+
+type rpcService struct {
+	gatewayapi.UnimplementedGatewayServer
+	gateway *Gateway
+}
+
+func (g *Gateway) newRPCServer() *grpc.Server {
+	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxBodyBytes))
+	gatewayapi.RegisterGatewayServer(server, rpcService{gateway: g})
+	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
+	reflection.Register(server)
+	return server
+}
+
+func rpcError(err error) error {
+	failure := problemOf(err)
+	return status.Error(codeOfStatus[failure.status], failure.Message)
+}
+
+func (s rpcService) Publish(ctx context.Context, request *gatewayapi.PublishRequest) (_ *gatewayapi.PublishReply, err error) {
+	notifications := make([]client.Notification, len(request.Notifications))
+	for i, wire := range request.Notifications {
+		if notifications[i], err = notificationOf(request.Channel, wire); err != nil {
+			return nil, rpcError(invalid("notification %d: %v", i+1, err))
+		}
+	}
+	results, err := s.gateway.publish(ctx, notifications, !request.OmitReceipts)
+	if err != nil {
+		return nil, rpcError(err)
+	}
+	reply := new(gatewayapi.PublishReply)
+	for _, result := range results {
+		var receipt []byte
+		if result.Receipt != nil {
+			if receipt, err = result.Receipt.MarshalJSON(); err != nil {
+				return nil, rpcError(err)
+			}
+		}
+		reply.Results = append(reply.Results, &gatewayapi.Result{
+			Outcome: string(result.Outcome), Offset: result.Offset, Time: result.Time.UnixNano(), Receipt: string(receipt),
+		})
+	}
+	return reply, nil
+}
+
+func (s rpcService) Subscribe(request *gatewayapi.Query, stream grpc.ServerStreamingServer[gatewayapi.Event]) error {
+	query, err := queryOf(request)
+	if err != nil {
+		return rpcError(err)
+	}
+	ctx, cancel := s.gateway.whileRunning(stream.Context())
+	defer cancel()
+	feed, err := s.gateway.openFeed(ctx, query)
+	if err != nil {
+		return rpcError(err)
+	}
+	defer feed.Close()
+	for found := (news{idle: true}); ; found, err = feed.next(ctx) {
+		for _, event := range wireEvents(found, feed.Cursor()) {
+			if err := stream.Send(event); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return rpcError(err)
+		}
+	}
+}
+
+func (s rpcService) Latest(request *gatewayapi.Query, stream grpc.ServerStreamingServer[gatewayapi.Delivery]) error {
+	query, err := queryOf(request)
+	if err != nil {
+		return rpcError(err)
+	}
+	latest, err := s.gateway.client.Latest(stream.Context(), query)
+	if err != nil {
+		return rpcError(err)
+	}
+	for _, delivery := range latest {
+		if err := stream.Send(wireDelivery(delivery)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func queryOf(wire *gatewayapi.Query) (query client.Query, err error) {
+	query = client.Query{Channel: wire.Channel, Service: wire.Service, Type: wire.Type, Subtype: wire.Subtype, Where: wire.Where, Publishers: wire.Publishers}
+	if query.Attributes, err = attributesOf(wire.Attributes); err != nil {
+		return query, invalid("%v", err)
+	}
+	err = place(&query, wire.From, wire.To)
+	return query, err
+}
+
+func notificationOf(channel string, wire *api.Notification) (n client.Notification, err error) {
+	if len(wire.ProtoReflect().GetUnknown()) > 0 {
+		return n, errors.New("it has a field that this gateway does not know")
+	}
+	n = client.Notification{Channel: channel, Service: wire.Service, Type: wire.Type, Subtype: wire.Subtype, ID: wire.Id}
+	switch value := wire.Value.(type) {
+	case *api.Notification_Number:
+		n.Value = client.Number(value.Number)
+	case *api.Notification_Text:
+		n.Value = client.Text(value.Text)
+	case *api.Notification_Json:
+		n.Value = client.JSON(value.Json)
+	}
+	if wire.Occurred != nil {
+		n.Occurred = time.Unix(0, *wire.Occurred)
+	}
+	if wire.Sealed != nil {
+		n.Sealed = &client.Sealed{Ciphertext: wire.Sealed.Ciphertext, Recipients: wire.Sealed.Recipients}
+	}
+	n.Attributes, err = attributesOf(wire.Attributes)
+	return n, err
+}
+
+func attributesOf(wire []*api.Attribute) (map[string]client.Value, error) {
+	attributes := make(map[string]client.Value, len(wire))
+	for _, attribute := range wire {
+		if _, twice := attributes[attribute.Name]; twice {
+			return nil, fmt.Errorf("attribute %.80q is given twice", attribute.Name)
+		}
+		switch value := attribute.Value.(type) {
+		case *api.Attribute_Text:
+			attributes[attribute.Name] = client.Text(value.Text)
+		case *api.Attribute_Number:
+			attributes[attribute.Name] = client.Number(value.Number)
+		case *api.Attribute_Flag:
+			attributes[attribute.Name] = client.Bool(value.Flag)
+		default:
+			return nil, fmt.Errorf("attribute %.80q has no value", attribute.Name)
+		}
+	}
+	return attributes, nil
+}
+
+func wireEvents(found news, cursor client.Cursor) (events []*gatewayapi.Event) {
+	for _, notice := range found.notices {
+		events = append(events, &gatewayapi.Event{Event: &gatewayapi.Event_Notice{Notice: &gatewayapi.Notice{Kind: string(notice.Kind), Text: notice.String()}}})
+	}
+	for _, delivery := range found.deliveries {
+		events = append(events, &gatewayapi.Event{Event: &gatewayapi.Event_Delivery{Delivery: wireDelivery(delivery)}})
+	}
+	if found.idle {
+		events = append(events, &gatewayapi.Event{Event: &gatewayapi.Event_Cursor{Cursor: cursor.String()}})
+	}
+	return events
+}
+
+func wireDelivery(d client.Delivery) *gatewayapi.Delivery {
+	n := &api.Notification{Service: d.Service, Type: d.Type, Subtype: d.Subtype, Id: d.ID}
+	switch number, _ := d.Value.Number(); d.Value.Kind() {
+	case client.KindNumber:
+		n.Value = &api.Notification_Number{Number: number}
+	case client.KindText:
+		n.Value = &api.Notification_Text{Text: d.Value.String()}
+	case client.KindJSON:
+		n.Value = &api.Notification_Json{Json: d.Value.String()}
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.Attributes)) {
+		value := d.Attributes[name]
+		attribute := &api.Attribute{Name: name, Value: &api.Attribute_Text{Text: value.String()}}
+		if number, ok := value.Number(); ok {
+			attribute.Value = &api.Attribute_Number{Number: number}
+		} else if flag, ok := value.Bool(); ok {
+			attribute.Value = &api.Attribute_Flag{Flag: flag}
+		}
+		n.Attributes = append(n.Attributes, attribute)
+	}
+	if !d.Occurred.IsZero() {
+		n.Occurred = proto.Int64(d.Occurred.UnixNano())
+	}
+	if d.Sealed != nil {
+		n.Sealed = &api.Sealed{Ciphertext: d.Sealed.Ciphertext, Recipients: d.Sealed.Recipients}
+	}
+	return &gatewayapi.Delivery{
+		Notification: n, Channel: d.Channel, Offset: d.Offset, Time: d.Time.UnixNano(), Publisher: d.Publisher,
+		Cursor: d.Cursor.String(), Replayed: d.Replayed, Transformed: d.Transformed,
+	}
+}

@@ -1,0 +1,94 @@
+package gateway
+
+import (
+	"crypto/tls"
+	"encoding/base64"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// These tests call the checks alone, so that a broken one opens no socket.
+
+func TestBeyondLoopbackNeedsBothTLSAndTokens(t *testing.T) {
+	tokens := []Token{{Secret: "0123456789abcdef", Read: true}}
+	for address, loopback := range map[string]bool{"": true, ":80": true, "127.0.0.2:80": true, "[::1]:80": true, "0.0.0.0:80": false, "[::]:80": false, "192.0.2.1:80": false} {
+		for i, options := range []Options{{}, {Tokens: tokens}, {TLS: new(tls.Config)}, {TLS: new(tls.Config), Tokens: tokens}} {
+			options.Listen = address
+			if got, err := listenAddress(options); (err == nil) != (loopback || i == 3) || err == nil && got.IP.IsLoopback() != loopback {
+				t.Errorf("%q with options %d: %v, %v", address, i, got, err)
+			}
+		}
+	}
+}
+
+func TestOutputsRefuseWeakSettings(t *testing.T) {
+	secret := base64.StdEncoding.EncodeToString(make([]byte, 24))
+	for want, weak := range map[string]output{
+		"https://": Webhook{URL: "http://pager.invalid/", Secret: secret},
+		"24 bytes": Webhook{URL: "https://pager.invalid/", Secret: secret[4:]},
+		"only TLS": MQTT{URL: "mqtt://127.0.0.1"},
+		"prefix":   MQTT{URL: "mqtts://127.0.0.1", Prefix: "a/#"},
+	} {
+		if _, err := weak.runner(new(relay)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v: %v", weak, err)
+		}
+	}
+	for text, want := range map[string]string{
+		"": "version", "version: 2": "version", "version: 1\nmqtt:\n- servcie: a": "line 3", "version: 1\n---\nmqtt: []": "more than one",
+		"version: 1\nwebhooks: [{name: a}]": "secret_file", "version: 1\nmqtt: [{from: soon}]": "soon",
+	} {
+		if _, err := folder(t.TempDir()).parseOutputs([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
+}
+
+// The figures are the published example of Standard Webhooks.
+func TestWebhookSignatureMatchesTheStandard(t *testing.T) {
+	secret, _ := base64.StdEncoding.DecodeString("MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
+	if got := webhookSignature(secret, "msg_p5jXN8AQM9LWM0D4loKWxJek", "1614265330", []byte(`{"test": 2432232314}`)); got != "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=" {
+		t.Fatal(got)
+	}
+}
+
+func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
+	var document struct{ Paths map[string]map[string]any }
+	if err := yaml.Unmarshal(openAPI, &document); err != nil {
+		t.Fatal(err)
+	}
+	var documented, served []string
+	for path, methods := range document.Paths {
+		for method := range methods {
+			documented = append(documented, strings.ToUpper(method)+" "+path)
+		}
+	}
+	source, err := os.ReadFile("routes.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, match := range regexp.MustCompile(`"((?:GET|POST) /[^"]*)"`).FindAllSubmatch(source, -1) {
+		served = append(served, string(match[1]))
+	}
+	slices.Sort(documented)
+	slices.Sort(served)
+	if len(served) == 0 || !slices.Equal(documented, served) {
+		t.Fatalf("documented %q, served %q", documented, served)
+	}
+}
+
+func FuzzDecodeNotifications(f *testing.F) {
+	f.Add([]byte(`[{"service":"a","type":"b","value":{"c":[1]},"attributes":{"d":true}}]`))
+	f.Add([]byte("{\"service\":\"a\"}\n{}"))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		if _, err := decodeNotifications(body); err == nil {
+			if _, err := decodeNotifications(append(body, "\n]"...)); err == nil {
+				t.Fatal("stray text was ignored")
+			}
+		}
+	})
+}
