@@ -56,7 +56,7 @@ func DecodeBlock(index uint64, entry store.LogEntry, cluster signing.ClusterID, 
 		}
 		wire, itemsStart := new(api.Request), 0
 		count++
-		if field != 2 || count > MaxBlockRequests || !decodeRequest(data, wire, &itemsStart) {
+		if field != 2 || data == nil || count > MaxBlockRequests || !decodeRequest(data, wire, &itemsStart) {
 			return false
 		}
 		request, err := signing.ParseRequest(wire)
@@ -96,7 +96,7 @@ func decodeRequest(encoded []byte, wire *api.Request, itemsStart *int) bool {
 		default:
 			return false
 		}
-		return true
+		return data != nil
 	})
 }
 

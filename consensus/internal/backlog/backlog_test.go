@@ -1,0 +1,109 @@
+package backlog
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/signing"
+)
+
+func request(key, sequence byte, size int) *signing.Request {
+	return &signing.Request{
+		Wire: &api.Request{Items: make([]byte, size)}, Body: &api.RequestBody{Sequence: uint64(sequence)},
+		Key: signing.PublicKey{key}, Hash: signing.Hash{key, sequence},
+	}
+}
+
+// streams has one stream for each key.
+type streams map[signing.PublicKey]uint64
+
+func (s streams) judge(r *signing.Request) Standing {
+	switch {
+	case r.Body.Sequence <= s[r.Key]:
+		return Never
+	case r.Body.Sequence == s[r.Key]+1:
+		return Next
+	}
+	return Later
+}
+
+func (s streams) take(r *signing.Request) { s[r.Key] = r.Body.Sequence }
+
+func TestTheQueueYieldsEachRequestOnceAndInOrder(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var all []*signing.Request
+		for i := range byte(24) {
+			all = append(all, request(i%3, 1+i/3%4, 10))
+		}
+		queue, state, taken := new(Queue), streams{}, 0
+		limits := Limits{Bytes: rapid.IntRange(1, 50).Draw(t, "bytes"), Requests: rapid.IntRange(1, 5).Draw(t, "requests")}
+		take := func() int {
+			block := queue.Take(limits, state.judge, state.take)
+			if len(block) > max(1, min(limits.Requests, limits.Bytes/10)) {
+				t.Fatalf("a block has %d requests", len(block))
+			}
+			taken += len(block)
+			return len(block)
+		}
+		for _, r := range rapid.Permutation(all).Draw(t, "arrival") {
+			if queue.Add(r, 1, time.Unix(1, 0)); rapid.Bool().Draw(t, "take") {
+				take()
+			}
+		}
+		for take() > 0 {
+			continue
+		}
+		if taken != 12 || len(queue.lines)+len(queue.turns)+len(queue.held)+queue.bytesFrom[1] != 0 {
+			t.Fatalf("%d of 12 were taken, and this is left: %+v", taken, queue)
+		}
+	})
+}
+
+func TestAFloodDelaysOnlyItsOwnKey(t *testing.T) {
+	queue, state := new(Queue), streams{}
+	for sequence := range byte(200) {
+		queue.Add(request(1, sequence+1, 10), 1, time.Unix(1, 0))
+	}
+	queue.Add(request(2, 1, 10), 1, time.Unix(1, 0))
+	if block := queue.Take(Limits{Bytes: 100, Requests: 2}, state.judge, state.take); block[1].Key != (signing.PublicKey{2}) {
+		t.Fatal("the quiet key was not served in the first round")
+	}
+}
+
+func TestOneKeyCannotFillThePool(t *testing.T) {
+	pool, large := new(Pool), request(1, 1, 1<<20)
+	ctx, cancel := context.WithCancel(t.Context())
+	for pool.Add(ctx, large) {
+		if pool.bytes > maxBytesPerKey {
+			t.Fatal("one key has passed its share")
+		}
+	}
+	if !pool.Add(t.Context(), request(2, 1, 1<<20)) {
+		t.Fatal("another key found no room")
+	}
+	if cancel(); !pool.Add(t.Context(), large) {
+		t.Fatal("abandoned requests kept their room")
+	}
+}
+
+func TestARequestStaysUntilItsRecordIsCertified(t *testing.T) {
+	pool, state, start := new(Pool), streams{}, time.Unix(1, 0)
+	size := func() uint64 { return 5 }
+	first := request(1, 1, 10)
+	pool.Add(t.Context(), first)
+	pool.Review(start, state.judge, size, 4)
+	if waited := pool.Review(start.Add(time.Second), state.judge, size, 4); waited != time.Second {
+		t.Fatalf("it has waited %v", waited)
+	}
+	state.take(first)
+	for certified, want := range []int{1, 0} {
+		pool.Review(start, state.judge, size, uint64(4+certified))
+		if left, _ := pool.After(0); len(left) != want {
+			t.Fatalf("%d are left with %d certified", len(left), 4+certified)
+		}
+	}
+}

@@ -1,0 +1,196 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	"golang.org/x/mod/sumdb/tlog"
+	"pgregory.net/rapid"
+
+	"github.com/tocsin/tocsin/signing"
+)
+
+type fataler interface {
+	Helper()
+	Fatal(...any)
+}
+
+func check(t fataler, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t fataler, fs vfs.FS) *Store {
+	s, err := Open(fs, "data", slog.New(slog.DiscardHandler), func(error) {})
+	check(t, err)
+	return s
+}
+
+// naiveRoot is RFC 6962's definition.
+func naiveRoot(records [][]byte) signing.Hash {
+	if len(records) == 1 {
+		return tlog.RecordHash(records[0])
+	}
+	split := 1
+	for 2*split < len(records) {
+		split *= 2
+	}
+	return tlog.NodeHash(naiveRoot(records[:split]), naiveRoot(records[split:]))
+}
+
+func TestTheLedgerMatchesAListThroughCutsErasuresAndCrashes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		disk := vfs.NewCrashableMem()
+		s := open(t, disk)
+		defer func() { check(t, s.Close()) }()
+		var records, items [][]byte
+		floor, made := 0, 0
+		extend := func(t *rapid.T) {
+			batch := s.Extend()
+			for range rapid.IntRange(1, 6).Draw(t, "records") {
+				made++
+				records = append(records, fmt.Append(nil, made))
+				items = append(items, bytes.Repeat([]byte{byte(made)}, rapid.SampledFrom([]int{0, 9, largePayload}).Draw(t, "size")))
+				batch.Append(records[len(records)-1], items[len(items)-1], Place{}, []Tag{{byte(made % 3)}})
+			}
+			check(t, batch.Commit())
+		}
+		extend(t)
+		for range 12 {
+			switch rapid.IntRange(0, 4).Draw(t, "action") {
+			case 0:
+				size := rapid.IntRange(floor+1, len(records)).Draw(t, "cut")
+				check(t, s.StartEpoch(Head{Size: uint64(size)}, nil))
+				records, items = records[:size], items[:size]
+			case 1:
+				floor = rapid.IntRange(floor, len(records)-1).Draw(t, "floor")
+				batch := s.Extend()
+				batch.KeepSnapshot(uint64(floor), []byte("state"))
+				check(t, batch.Commit())
+				check(t, s.Retain(uint64(floor), uint64(floor)))
+			case 2:
+				disk = disk.CrashClone(vfs.CrashCloneCfg{})
+				check(t, s.Close())
+				s = open(t, disk)
+			default:
+				extend(t)
+			}
+		}
+		tree := signing.Tree{Size: uint64(len(records)), Root: naiveRoot(records)}
+		if s.Tree() != tree {
+			t.Fatal("the roots differ")
+		}
+		for i := range records {
+			index := uint64(i)
+			record, stored, err := s.Read(index, true)
+			if i < floor {
+				if !errors.Is(err, ErrAbsent) {
+					t.Fatalf("erased record %d gave %v", i, err)
+				}
+				continue
+			}
+			check(t, err)
+			path, err := s.ProveRecord(tree.Size, index)
+			check(t, err)
+			prefix := signing.Tree{Size: index + 1, Root: naiveRoot(records[:i+1])}
+			proof, err := s.ProvePrefix(tree.Size, prefix.Size)
+			check(t, err)
+			held, err := s.Holds(prefix)
+			check(t, err)
+			if !bytes.Equal(record, records[i]) || !bytes.Equal(stored, items[i]) || !tree.Includes(index, record, path) || !tree.Extends(prefix, proof) || !held {
+				t.Fatalf("record %d or a proof of it is wrong", i)
+			}
+			want := i
+			for ; want < len(records); want++ {
+				var number int
+				if _, _ = fmt.Sscan(string(records[want]), &number); number%3 == 0 {
+					break
+				}
+			}
+			if next, err := s.Next(Tag{}, index, tree.Size); err != nil || next != uint64(want) {
+				t.Fatalf("the next tagged record from %d is %d, not %d (%v)", i, next, want, err)
+			}
+		}
+	})
+}
+
+func TestALoggedPayloadIsWrittenOnceAndOutlivesTheLog(t *testing.T) {
+	disk := vfs.NewMem()
+	s := open(t, disk)
+	defer s.Close()
+	log, err := s.OpenLog()
+	check(t, err)
+	block := bytes.Repeat([]byte("0123456789"), largePayload)
+	check(t, log.Append([]LogEntry{{Term: 2, Block: block}}))
+	entry, err := log.Read(2)
+	check(t, err)
+	batch := s.Extend()
+	batch.Append([]byte("record"), block[3:], entry.Place.Plus(3), nil)
+	check(t, batch.Commit())
+	check(t, s.StartEpoch(Head{Size: 1}, nil))
+	_, items, err := s.Read(0, true)
+	check(t, err)
+	if !bytes.Equal(items, block[3:]) || s.segments.end.offset != uint64(len(block)) {
+		t.Fatalf("%d bytes were written for a block of %d, or the items are wrong", s.segments.end.offset, len(block))
+	}
+}
+
+func TestRetentionFreesSegments(t *testing.T) {
+	disk := vfs.NewMem()
+	for range 4 {
+		s := open(t, disk)
+		batch := s.Extend()
+		batch.Append([]byte("record"), make([]byte, largePayload), Place{}, nil)
+		check(t, errors.Join(batch.Commit(), s.Close()))
+	}
+	s := open(t, disk)
+	defer s.Close()
+	check(t, s.Retain(3, 2))
+	if left, _ := s.segments.list(); len(left) != 2 {
+		t.Fatalf("segments %v are left for two records", left)
+	}
+}
+
+func TestAFlippedBitIsNeverServed(t *testing.T) {
+	disk := vfs.NewMem()
+	s := open(t, disk)
+	defer s.Close()
+	batch := s.Extend()
+	batch.Append([]byte("record"), make([]byte, largePayload), Place{}, nil)
+	check(t, batch.Commit())
+	file, err := disk.OpenReadWrite(s.segments.name(1), vfs.WriteCategoryUnspecified)
+	check(t, err)
+	_, err = file.WriteAt([]byte{1}, 100)
+	check(t, err)
+	if _, _, err := s.Read(0, true); !errors.Is(err, ErrDamaged) || s.Promise("lock", nil) == nil {
+		t.Fatalf("reading gave %v, or the store went on", err)
+	}
+}
+
+func TestAFailedSyncIsNoSuccess(t *testing.T) {
+	failing := &errorfs.Toggle{Injector: errorfs.ErrInjected.If(errorfs.Writes)}
+	s := open(t, errorfs.Wrap(vfs.NewMem(), failing))
+	defer s.Close()
+	failing.On()
+	if err := s.Promise("lock", []byte("value")); err == nil || !strings.Contains(err.Error(), "the disk holding data") {
+		t.Fatalf("a write that failed gave %v", err)
+	}
+}
+
+func TestLostWritesAreNoticed(t *testing.T) {
+	s := open(t, vfs.NewMem())
+	defer s.Close()
+	check(t, s.Mark(Progress{1, 2, 30, 30}))
+	check(t, s.CheckMark(Progress{1, 3, 20, 0}))
+	if err := s.CheckMark(Progress{1, 2, 29, 29}); !errors.Is(err, ErrDamaged) {
+		t.Fatalf("a shorter ledger in the same epoch gave %v", err)
+	}
+}
