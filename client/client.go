@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/tocsin/tocsin/signing"
+	"github.com/tocsin/tocsin/signing/seal"
 )
 
 const (
@@ -32,6 +33,9 @@ type Options struct {
 	Timeout time.Duration
 	// StaleAfter is how long a feed may go without a fresh quorum before it is [Stale]. The default is 3 s.
 	StaleAfter time.Duration
+	// Seal, if it is set, seals all that the client publishes, blinds the attributes of its queries,
+	// and opens what it receives.
+	Seal *seal.Box
 	// DialOptions are added to each slot's connection, for dialers and interceptors.
 	DialOptions []grpc.DialOption
 }

@@ -220,6 +220,7 @@ func (d Delivery) MarshalJSON() ([]byte, error) {
 	err := d.writeJSON(&w)
 	w.Flag("replayed", d.Replayed)
 	w.Flag("transformed", d.Transformed)
+	w.Flag("opened", d.Opened)
 	if d.SignedBy != nil {
 		w.String("signed_by", d.SignedBy.String())
 	}
@@ -242,6 +243,8 @@ func (d *Delivery) UnmarshalJSON(text []byte) error {
 			d.Replayed, err = exactjson.Bool(value)
 		case "transformed":
 			d.Transformed, err = exactjson.Bool(value)
+		case "opened":
+			d.Opened, err = exactjson.Bool(value)
 		case "signed_by":
 			d.SignedBy = new(signing.PublicKey)
 			err = json.Unmarshal(value, d.SignedBy)

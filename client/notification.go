@@ -58,6 +58,10 @@ type Delivery struct {
 	Cursor Cursor
 	// Replayed and Transformed are set when the policy did so.
 	Replayed, Transformed bool
+	// Opened is set if the notification came sealed, and [Options.Seal] has opened it.
+	// If that failed, OpenError says why, and the notification is as the brokers see it.
+	Opened    bool
+	OpenError error
 	// SignedBy is the key whose signature this client checked, under [Query.Proofs]. Otherwise it is nil.
 	SignedBy *signing.PublicKey
 }

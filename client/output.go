@@ -14,6 +14,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/tally"
 	"github.com/tocsin/tocsin/signing"
+	"github.com/tocsin/tocsin/signing/seal"
 )
 
 // maxOutputsPerReply keeps a reply of empty outputs from costing far more memory than it has bytes.
@@ -125,6 +126,7 @@ type decoder struct {
 	generation uint64
 	channel    string
 	proofs     bool
+	box        *seal.Box
 
 	// Neighbours mostly share their publisher and their request.
 	publisher string
@@ -154,6 +156,7 @@ func (d *decoder) decode(raw []byte) (Delivery, error) {
 			return Delivery{}, err
 		}
 	}
+	delivery.open(d.box, o.notification)
 	return delivery, nil
 }
 

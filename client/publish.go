@@ -7,6 +7,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/signing"
+	"github.com/tocsin/tocsin/signing/seal"
 )
 
 // Publish sends one notification and waits. The error is nil only for [Accepted] and [Duplicate].
@@ -39,7 +40,7 @@ func (c *Client) PublishAll(ctx context.Context, notifications []Notification) (
 	if len(notifications) == 0 {
 		return results, nil
 	}
-	b, err := wholeBatch(notifications)
+	b, err := wholeBatch(notifications, c.options.Seal)
 	if err == nil {
 		err = c.submit(ctx, b)
 	}
@@ -62,12 +63,15 @@ func (c *Client) PublishAll(ctx context.Context, notifications []Notification) (
 	return results, err
 }
 
-func wholeBatch(notifications []Notification) (*batch, error) {
+func wholeBatch(notifications []Notification, box *seal.Box) (*batch, error) {
 	b := &batch{channel: notifications[0].channel(), full: true, done: make(chan struct{})}
 	var encoded []byte
 	for i := range notifications {
-		var err error
-		if encoded, err = notifications[i].appendChecked(encoded[:0]); err != nil {
+		n, err := notifications[i].sealedBy(box)
+		if err == nil {
+			encoded, err = n.appendChecked(encoded[:0])
+		}
+		if err != nil {
 			return nil, fmt.Errorf("notification %d: %w", i+1, err)
 		}
 		if channel := notifications[i].channel(); channel != b.channel {

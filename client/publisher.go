@@ -77,12 +77,15 @@ func (c *Client) NewPublisher(options PublisherOptions) (*Publisher, error) {
 // Send queues a notification. It blocks only while the window is full, and ctx bounds only that.
 // If it returns an error, the notification was not sent.
 func (p *Publisher) Send(ctx context.Context, n Notification) (Pending, error) {
+	n, err := n.sealedBy(p.client.options.Seal)
+	if err != nil {
+		return Pending{}, err
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.awaitRoom(ctx); err != nil {
 		return Pending{}, err
 	}
-	var err error
 	if p.scratch, err = n.appendChecked(p.scratch[:0]); err != nil {
 		return Pending{}, err
 	}

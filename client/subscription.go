@@ -46,6 +46,7 @@ func (c *Client) subscribe(ctx context.Context, query *Query, signed, latest boo
 		return nil, err
 	}
 	p := query.plan(m, signed, latest)
+	p.blind(c.options.Seal)
 	if signed {
 		if p, err = c.authorise(ctx, query, p); err != nil {
 			return nil, err
@@ -63,7 +64,7 @@ func (c *Client) subscribe(ctx context.Context, query *Query, signed, latest boo
 		}
 		return nil, err
 	}
-	s := &Subscription{feed: f, cursor: p.start, decoder: decoder{cluster: c.cluster.ID, generation: p.generation, channel: p.subscription.Channel, proofs: query.Proofs}}
+	s := &Subscription{feed: f, cursor: p.start, decoder: decoder{cluster: c.cluster.ID, generation: p.generation, channel: p.subscription.Channel, proofs: query.Proofs, box: c.options.Seal}}
 	if query.Name != "" {
 		s.acks = startAcker(s)
 	}
