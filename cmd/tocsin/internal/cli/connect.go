@@ -31,7 +31,7 @@ func (f *identityFlags) connectWithin(needKey bool, timeout time.Duration) (*cli
 	if err != nil {
 		return nil, err
 	}
-	return client.New(cluster, client.Options{Key: key, Timeout: timeout})
+	return client.New(cluster, client.Options{Key: key, Timeout: timeout, Seal: f.box})
 }
 
 // printable escapes whatever a terminal would obey or hide, so that others' text stays text on one line.

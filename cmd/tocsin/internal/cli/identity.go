@@ -7,11 +7,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tocsin/tocsin/signing"
+	"github.com/tocsin/tocsin/signing/seal"
 )
 
 // identityFlags are the --cluster and --key of every client command.
 type identityFlags struct {
 	clusterPath, keyPath string
+	// box is set by the commands that seal or open.
+	box *seal.Box
 }
 
 func (f *identityFlags) bind(command *cobra.Command) {

@@ -16,6 +16,7 @@ import (
 
 type publishFlags struct {
 	identity                   identityFlags
+	sealing                    sealingFlags
 	file, receipts             string
 	attributes, columns, kinds []string
 	ignore                     []string
@@ -72,6 +73,7 @@ columns become attributes, and the flags give defaults. A cell is text unless --
 	flags.StringVar(&f.receipts, "receipts", "", "append a receipt for each published notification to this `file`")
 	flags.BoolVar(&f.asJSON, "json", false, "print each notification's outcome as a line of JSON")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the notifications as JSON Lines, and send nothing")
+	f.sealing.bindPublisher(command)
 	f.identity.bind(command)
 	return command
 }
@@ -81,12 +83,18 @@ func (f *publishFlags) run(command *cobra.Command) error {
 	if err != nil {
 		return usageError{err}
 	}
+	if f.identity.box, err = f.sealing.sealer(command); err != nil {
+		return err
+	}
 	input, err := f.input(command, options)
 	if err != nil {
 		return err
 	}
 	defer input.close()
 	if f.dryRun {
+		if f.identity.box != nil {
+			fmt.Fprintln(command.ErrOrStderr(), "A dry run shows the notifications before they are sealed.")
+		}
 		return input.print(command.OutOrStdout())
 	}
 	connection, err := f.identity.connect(true)
