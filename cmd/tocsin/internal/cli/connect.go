@@ -49,3 +49,10 @@ func printable(text string) string {
 	}
 	return out.String()
 }
+
+// A printableError may quote what a broker or a file said.
+type printableError struct{ error }
+
+func (e printableError) Error() string { return printable(e.error.Error()) }
+
+func (e printableError) Unwrap() error { return e.error }

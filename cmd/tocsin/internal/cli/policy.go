@@ -17,7 +17,9 @@ import (
 func policyCommand() *cobra.Command {
 	command := &cobra.Command{Use: "policy", Short: "Check, test and apply the rules of who may publish and see what", GroupID: groupAdmin}
 	command.AddCommand(
+		policyApplyCommand(),
 		policyCheckCommand(),
+		policyShowCommand(),
 		policyTestCommand(),
 	)
 	return command

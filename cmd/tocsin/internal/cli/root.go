@@ -37,6 +37,18 @@ func commands() []*cobra.Command {
 		publishCommand(),
 		simCommand(),
 		statusCommand(),
+		keygenCommand(),
+		latestCommand(),
+		nodeCommand(),
+		policyCommand(),
+		principalCommand(),
+		proposalCommand(),
+		sealCommand(),
+		settingsCommand(),
+		simCommand(),
+		subscribeCommand(),
+		subscriptionsCommand(),
+		verifyCommand(),
 	}
 }
 

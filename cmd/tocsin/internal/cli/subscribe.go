@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tocsin/tocsin/client"
+)
+
+// flushEvery bounds the deliveries that are printed but not yet flushed and acknowledged.
+const flushEvery = 1024
+
+type subscribeFlags struct {
+	selectionFlags
+	count uint64
+}
+
+func subscribeCommand() *cobra.Command {
+	var f subscribeFlags
+	command := &cobra.Command{
+		Use:     "subscribe",
+		Short:   "Print past and future notifications that a quorum vouches for",
+		GroupID: groupAlerts,
+		Long: `Print past and future notifications that a quorum of brokers vouches for.
+
+A stale feed and a lying broker are reported on standard error. Without --to, the command
+outlasts an outage and goes on where it was, unless --max-stale says otherwise.`,
+		Example: `  tocsin subscribe --type ThreatLevelChange --where 'e.value > 0.5'
+  tocsin subscribe --from beginning --to now --json
+  tocsin subscribe --name pager --topic 'pub.http://maps.example/v1.*'`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return f.run(command) },
+	}
+	f.bind(command, "now", "")
+	flags := command.Flags()
+	flags.Uint64Var(&f.count, "count", 0, "stop after `N` notifications")
+	flags.StringVar(&f.query.Name, "name", "", "make the subscription durable under this `name`: it resumes after what was printed")
+	flags.DurationVar(&f.query.IdleExpiry, "expire", 0, "delete the durable subscription when it has been idle this long (default 720h)")
+	flags.DurationVar(&f.query.Interval, "interval", 0, "only the last notification of each service, type and subtype in each such span")
+	flags.DurationVar(&f.query.MaxStale, "max-stale", 0, "fail when the feed has been stale this long (default: never, or --timeout with --to)")
+	return command
+}
+
+func (f *subscribeFlags) run(command *cobra.Command) (err error) {
+	query, err := f.parse(command)
+	given := command.Flags().Changed
+	switch {
+	case err != nil:
+		return err
+	case given("count") && f.count == 0:
+		return usagef("--count must be at least 1")
+	case given("expire") && query.Name == "":
+		return usagef("--expire needs --name")
+	case given("to") && !given("from") && query.Name == "" && query.To == client.Now():
+		return usagef("from now to now is nothing: give --from, such as --from beginning")
+	case given("to") && !given("max-stale"):
+		query.MaxStale = f.timeout
+	}
+	connection, err := f.connectWithin(query.Name != "", f.timeout)
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	subscription, err := connection.Subscribe(command.Context(), query)
+	if err != nil {
+		return printableError{err}
+	}
+	err = f.follow(command.Context(), subscription, bufio.NewWriterSize(command.OutOrStdout(), 64<<10))
+	if errors.Is(err, context.Canceled) && !given("to") && !given("count") {
+		err = nil // Ctrl-C is how an endless subscription ends.
+	}
+	if cursor := subscription.Cursor(); query.Name == "" && !cursor.IsZero() && (errors.Is(err, client.ErrUnavailable) || errors.Is(err, context.Canceled)) {
+		err = fmt.Errorf("%w; go on with --from %s", err, cursor)
+	}
+	if closeErr := subscription.Close(); closeErr != nil && err == nil {
+		err = fmt.Errorf("the last notifications were printed, but may be delivered again: %w", closeErr)
+	}
+	if err != nil {
+		return printableError{err}
+	}
+	return nil
+}
+
+// follow acknowledges only what has been written out.
+func (f *subscribeFlags) follow(ctx context.Context, subscription *client.Subscription, out *bufio.Writer) error {
+	var printed client.Cursor
+	flush := func() error {
+		err := out.Flush()
+		if err == nil {
+			subscription.Ack(printed)
+		}
+		return err
+	}
+	for count := uint64(1); f.count == 0 || count <= f.count; count++ {
+		delivery, err := subscription.Next(ctx)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err == nil {
+			err = f.print(out, &delivery)
+		}
+		if err != nil {
+			return errors.Join(err, flush())
+		}
+		if printed = delivery.Cursor; count%flushEvery == 0 || subscription.Buffered() == 0 {
+			if err := flush(); err != nil {
+				return err
+			}
+		}
+	}
+	return flush()
+}
