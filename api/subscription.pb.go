@@ -494,10 +494,12 @@ type Durable struct {
 	// The record of the Subscribe that created it.
 	Origin     uint64 `protobuf:"varint,1,opt,name=origin,proto3" json:"origin,omitempty"`
 	OriginTime int64  `protobuf:"varint,2,opt,name=origin_time,json=originTime,proto3" json:"origin_time,omitempty"`
-	// The acknowledged cursor, or else the start that it was created with.
+	// The start that it was created with.
 	From *Bound `protobuf:"bytes,3,opt,name=from,proto3" json:"from,omitempty"`
 	// When it was last subscribed to or acknowledged.
-	Active        int64 `protobuf:"varint,4,opt,name=active,proto3" json:"active,omitempty"`
+	Active int64 `protobuf:"varint,4,opt,name=active,proto3" json:"active,omitempty"`
+	// The highest that was acknowledged, if any.
+	Cursor        *Cursor `protobuf:"bytes,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -558,6 +560,13 @@ func (x *Durable) GetActive() int64 {
 		return x.Active
 	}
 	return 0
+}
+
+func (x *Durable) GetCursor() *Cursor {
+	if x != nil {
+		return x.Cursor
+	}
+	return nil
 }
 
 type Unsubscribe struct {
@@ -654,13 +663,14 @@ const file_tocsin_v1_subscription_proto_rawDesc = "" +
 	"\vAcknowledge\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x06cursor\x18\x02 \x01(\v2\x11.tocsin.v1.CursorR\x06cursor\x12\x16\n" +
-	"\x06record\x18\x03 \x01(\x04R\x06record\"\x80\x01\n" +
+	"\x06record\x18\x03 \x01(\x04R\x06record\"\xab\x01\n" +
 	"\aDurable\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\x04R\x06origin\x12\x1f\n" +
 	"\vorigin_time\x18\x02 \x01(\x03R\n" +
 	"originTime\x12$\n" +
 	"\x04from\x18\x03 \x01(\v2\x10.tocsin.v1.BoundR\x04from\x12\x16\n" +
-	"\x06active\x18\x04 \x01(\x03R\x06active\"!\n" +
+	"\x06active\x18\x04 \x01(\x03R\x06active\x12)\n" +
+	"\x06cursor\x18\x05 \x01(\v2\x11.tocsin.v1.CursorR\x06cursor\"!\n" +
 	"\vUnsubscribe\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04nameB%Z#github.com/tocsin/tocsin/apib\x06proto3"
 
@@ -695,11 +705,12 @@ var file_tocsin_v1_subscription_proto_depIdxs = []int32{
 	0, // 4: tocsin.v1.Subscribe.subscription:type_name -> tocsin.v1.Subscription
 	2, // 5: tocsin.v1.Acknowledge.cursor:type_name -> tocsin.v1.Cursor
 	1, // 6: tocsin.v1.Durable.from:type_name -> tocsin.v1.Bound
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	2, // 7: tocsin.v1.Durable.cursor:type_name -> tocsin.v1.Cursor
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_tocsin_v1_subscription_proto_init() }

@@ -1,0 +1,139 @@
+package feed
+
+import (
+	"math"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/node/internal/state"
+)
+
+// fixedPlace returns the place of a bound that needs no search.
+func (f *feed) fixedPlace(bound *api.Bound) (Place, bool) {
+	switch at := bound.GetAt().(type) {
+	case *api.Bound_Cursor:
+		return placeOf(at.Cursor), true
+	case *api.Bound_OwnRecord:
+		return Place{Record: f.Grant.Record}, true
+	}
+	return Place{}, false
+}
+
+// start finds the first place. An offset or a time is also tested for each
+// notification, so it need not have been reached, and a cursor cannot get round it.
+func (f *feed) start() (err error) {
+	from, fixed := f.fixedPlace(f.Subscription.From)
+	cursor := f.resumeCursor()
+	switch resumed := placeOf(cursor); {
+	case f.Grant != nil && f.Cursor != nil && fixed && resumed.Record < from.Record:
+		return &ending{EndBadCursor, "the cursor lies before the start that the subscription's record allows"}
+	case cursor != nil && from.before(resumed):
+		f.at = resumed
+	case cursor != nil || fixed:
+		f.at = from
+	default:
+		f.at, err = f.seekStart(f.Subscription.From)
+	}
+	if err == nil && f.at.Record < f.horizon.Floor {
+		return gap
+	}
+	return err
+}
+
+func (f *feed) seekStart(from *api.Bound) (Place, error) {
+	h := f.horizon
+	switch at := from.GetAt().(type) {
+	case *api.Bound_Time:
+		record, err := f.seekTime(h, at.Time)
+		if err == nil && record == h.Floor && h.Floor > 0 {
+			err = gap
+		}
+		return Place{Record: record}, err
+	case *api.Bound_Offset:
+		offset := max(at.Offset, 1)
+		entry, last, err := f.seekOffset(h, f.Subscription.Channel, offset)
+		switch tip := f.State.Tip(f.Subscription.Channel); {
+		case err != nil:
+			return Place{}, err
+		case entry != nil && entry.Record.Outcome.FirstOffset > offset:
+			return Place{}, gap
+		case entry != nil:
+			return placeOfOffset(entry, offset), nil
+		case tip.Offset >= offset && tip.Record < h.Floor:
+			return Place{}, gap
+		case tip.Offset >= offset && last == 0 && h.Floor > 0:
+			// Whether the offset is erased or still to come will show once the tip is certified.
+			return Place{}, ErrReattach
+		}
+		return Place{Record: h.Size}, nil
+	}
+	return Place{Record: h.Floor}, nil
+}
+
+// limit returns how far the feed can go in its horizon, and the end that lies there, if any.
+func (f *feed) limit() (until Place, end *ending, err error) {
+	until = Place{Record: f.horizon.Size}
+	if f.Grant != nil && f.Grant.Durable != nil {
+		hold, known := f.State.Hold(f.Grant.Record)
+		if !known {
+			return Place{}, holdEnding(state.EndDeleted), nil
+		}
+		if hold.EndRecord != 0 && hold.EndRecord < f.horizon.Size {
+			until, end = Place{Record: hold.EndRecord}, holdEnding(hold.EndReason)
+		}
+	}
+	if f.stop == nil {
+		if f.stop, err = f.seekStop(f.Subscription.To); err != nil {
+			return Place{}, nil, err
+		}
+	}
+	if f.stop != nil && !until.before(*f.stop) {
+		return *f.stop, complete, nil
+	}
+	return until, end, nil
+}
+
+func holdEnding(reason string) *ending {
+	switch reason {
+	case state.EndSuperseded:
+		return &ending{reason, "another reader has taken over the durable subscription"}
+	case state.EndExpired:
+		return &ending{reason, "the durable subscription was not acknowledged within its idle time"}
+	}
+	return &ending{reason, "the durable subscription no longer exists"}
+}
+
+// seekStop returns nil if there is no bound, or the horizon does not show where it lies.
+func (f *feed) seekStop(to *api.Bound) (*Place, error) {
+	if place, fixed := f.fixedPlace(to); fixed {
+		return &place, nil
+	}
+	h, channel := f.horizon, f.Subscription.Channel
+	switch at := to.GetAt().(type) {
+	case *api.Bound_Time:
+		if at.Time == math.MaxInt64 || f.State.Mark().Time <= at.Time {
+			return nil, nil
+		}
+		record, err := f.seekTime(h, at.Time+1)
+		if err != nil || record == h.Size {
+			return nil, err
+		}
+		return &Place{Record: record}, nil
+	case *api.Bound_Offset:
+		tip := f.State.Tip(channel)
+		if tip.Offset < at.Offset {
+			return nil, nil
+		}
+		entry, _, err := f.seekOffset(h, channel, at.Offset)
+		switch {
+		case err != nil:
+			return nil, err
+		case entry != nil && entry.Record.Outcome.FirstOffset <= at.Offset:
+			stop := placeOfOffset(entry, at.Offset).nextItem()
+			return &stop, nil
+		case entry != nil, at.Offset == 0, tip.Record < h.Floor:
+			// Retention has passed it.
+			return &Place{}, nil
+		}
+	}
+	return nil, nil
+}

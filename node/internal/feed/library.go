@@ -1,0 +1,126 @@
+package feed
+
+import (
+	"sync"
+
+	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/node/internal/state"
+)
+
+const (
+	// sharedRecords is how near the end of the ledger a batch must be to be kept for other readers.
+	sharedRecords = 1024
+	sharedBytes   = 16 << 20
+	// Walking this many recent records is cheaper than one look in the index.
+	walkedRecords = 16
+)
+
+// A Ledger gives certified records, as [consensus.Replica] does.
+type Ledger interface {
+	Entry(index uint64) (*consensus.Entry, error)
+	Header(index uint64) (*consensus.Entry, error)
+	Next(tag consensus.Tag, from, to uint64) (uint64, error)
+}
+
+// A Library is a ledger whose recent batches all readers share.
+type Library struct {
+	Ledger
+
+	mu      sync.Mutex
+	batches map[uint64]*Batch
+	// order lists the keys of batches, oldest first.
+	order  []uint64
+	weight int
+}
+
+// NewLibrary returns a library of the ledger.
+func NewLibrary(ledger Ledger) *Library {
+	return &Library{Ledger: ledger, batches: map[uint64]*Batch{}}
+}
+
+// Batch reads a record that holds a request, in a ledger of the given size.
+func (l *Library) Batch(index, size uint64) (*Batch, error) {
+	l.mu.Lock()
+	batch := l.batches[index]
+	l.mu.Unlock()
+	if batch != nil {
+		return batch, nil
+	}
+	entry, err := l.Entry(index)
+	if err != nil {
+		return nil, err
+	}
+	if size-index > sharedRecords {
+		return newBatch(entry), nil
+	}
+	return l.share(index, newBatch(entry)), nil
+}
+
+func (l *Library) share(index uint64, batch *Batch) *Batch {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if first := l.batches[index]; first != nil {
+		return first
+	}
+	l.batches[index], l.order, l.weight = batch, append(l.order, index), l.weight+batch.weight()
+	for l.weight > sharedBytes {
+		l.weight -= l.batches[l.order[0]].weight()
+		delete(l.batches, l.order[0])
+		l.order = l.order[1:]
+	}
+	return batch
+}
+
+// A finder looks up the records of a channel, or of one service on it, in ascending order.
+type finder struct {
+	library *Library
+	channel string
+	tags    []tagSearch
+}
+
+// A tagSearch remembers that no record from `from` and before `clear` has the tag.
+type tagSearch struct {
+	tag         consensus.Tag
+	from, clear uint64
+	found       bool
+}
+
+func (l *Library) finder(channel string, service *string) *finder {
+	if service == nil {
+		return &finder{l, channel, []tagSearch{{tag: state.ChannelTag(channel)}}}
+	}
+	return &finder{l, channel, []tagSearch{{tag: state.ServiceTag(channel, *service)}, {tag: state.MixedTag(channel)}}}
+}
+
+// next returns the first record from `from` and before `to` that may hold a match, or `to`.
+func (f *finder) next(from, to, size uint64) (uint64, error) {
+	if size-from <= walkedRecords {
+		return f.walk(from, to)
+	}
+	first := to
+	for i := range f.tags {
+		search := &f.tags[i]
+		if from < search.from || from > search.clear || !search.found && search.clear < to {
+			record, err := f.library.Next(search.tag, from, to)
+			if err != nil {
+				return 0, err
+			}
+			search.from, search.clear, search.found = from, record, record < to
+		}
+		first = min(first, search.clear)
+	}
+	return first, nil
+}
+
+func (f *finder) walk(from, to uint64) (uint64, error) {
+	for ; from < to; from++ {
+		entry, err := f.library.Header(from)
+		if err != nil {
+			return 0, err
+		}
+		if channel, count := state.Notifications(entry); count > 0 && channel == f.channel {
+			return from, nil
+		}
+	}
+	return to, nil
+}

@@ -1,0 +1,172 @@
+package serve
+
+import (
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/node/internal/state"
+	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const (
+	// maxWaitingBytes is one principal's share of a broker's queue, so that a flood leaves room for others.
+	maxWaitingBytes = 16 << 20
+	// requestOverhead is what a waiting request counts for beside its size.
+	requestOverhead = 4 << 10
+	maxReaders      = 20_000
+	// maxAnonymousReaders leaves room for readers with keys.
+	maxAnonymousReaders = 15_000
+)
+
+// A bucket holds one second of a rate. It may run into debt, so a batch of any size gets through in its time.
+type bucket struct{ limiter *rate.Limiter }
+
+// spend takes n at a rate of perSecond, which is zero for no bound.
+func (b *bucket) spend(now time.Time, perSecond, n int) {
+	if perSecond == 0 {
+		b.limiter = nil
+		return
+	}
+	if b.limiter == nil || b.limiter.Burst() != perSecond {
+		b.limiter = rate.NewLimiter(rate.Limit(perSecond), perSecond)
+	}
+	b.limiter.SetBurstAt(now, max(n, perSecond))
+	b.limiter.ReserveN(now, n)
+	b.limiter.SetBurstAt(now, perSecond)
+}
+
+// debt returns how long it is until anything more may be spent at that rate.
+func (b *bucket) debt(now time.Time, perSecond int) time.Duration {
+	if b.limiter == nil || b.limiter.Burst() != perSecond {
+		return 0
+	}
+	return time.Duration(max(0, 1-b.limiter.TokensAt(now)) / float64(perSecond) * float64(time.Second))
+}
+
+func (b *bucket) full(now time.Time) bool {
+	return b.limiter == nil || b.limiter.TokensAt(now) >= float64(b.limiter.Burst())
+}
+
+// An allowance enforces the rate and the bandwidth of a [policy.Limits].
+type allowance struct{ notifications, bytes bucket }
+
+func (a *allowance) spend(now time.Time, limits policy.Limits, notifications, bytes int) {
+	a.notifications.spend(now, limits.Rate, notifications)
+	a.bytes.spend(now, limits.Bandwidth, bytes)
+}
+
+func (a *allowance) debt(now time.Time, limits policy.Limits) time.Duration {
+	return max(a.notifications.debt(now, limits.Rate), a.bytes.debt(now, limits.Bandwidth))
+}
+
+// An account is what one principal, or all unknown keys together, uses of this broker.
+type account struct {
+	allowance
+	waitingBytes, readers int
+}
+
+type accounts struct {
+	mu      sync.Mutex
+	byName  map[string]*account
+	readers int
+}
+
+func (a *accounts) init() { a.byName = map[string]*account{} }
+
+func (a *accounts) of(principal string) *account {
+	if strings.HasPrefix(principal, state.StrangerPrefix) {
+		principal = state.StrangerPrefix
+	}
+	if a.byName[principal] == nil {
+		a.byName[principal] = new(account)
+	}
+	return a.byName[principal]
+}
+
+// limitsOf exempts the refresher and admin commands, so that no policy can stop its own repair.
+func limitsOf(current *state.State, principal string, request *signing.Request) (policy.Limits, bool) {
+	limits := current.Context().Policy().Limits(current.Principal(principal))
+	exempt := principal == state.RefresherPrincipal || request.Body.GetAdmin() != nil && state.IsAdmin(current.Principal(principal))
+	return limits, !exempt && (limits.Rate > 0 || limits.Bandwidth > 0)
+}
+
+func notificationsIn(request *signing.Request) int {
+	return max(1, int(request.Body.GetPublish().GetCount()))
+}
+
+// admit reserves room for a request and charges for it, or says why not.
+// One that is in turn gets extra room, since those that fill the queue may be waiting for it.
+func (a *accounts) admit(current *state.State, principal string, request *signing.Request, progress state.Progress, now time.Time) *api.Deferral {
+	limits, limited := limitsOf(current, principal, request)
+	room := maxWaitingBytes
+	if progress == state.InTurn {
+		room *= 2
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	account := a.of(principal)
+	if account.waitingBytes >= room {
+		return deferral(DeferBusy, busyRetry, "this principal has too many requests waiting")
+	}
+	if limited && progress != state.Recorded {
+		if debt := account.debt(now, limits); debt > 0 {
+			return deferral(DeferRateLimited, debt, "this principal has used up the rate that the policy gives it")
+		}
+		account.spend(now, limits, notificationsIn(request), request.Size())
+	}
+	account.waitingBytes += requestOverhead + request.Size()
+	return nil
+}
+
+func (a *accounts) release(principal string, request *signing.Request) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.of(principal).waitingBytes -= requestOverhead + request.Size()
+}
+
+func (a *accounts) charge(current *state.State, principal string, request *signing.Request, now time.Time) {
+	if limits, limited := limitsOf(current, principal, request); limited {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.of(principal).spend(now, limits, notificationsIn(request), request.Size())
+	}
+}
+
+// addReader counts a reader of a principal, or of none, if there is room.
+func (a *accounts) addReader(principal string, limit int) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.readers >= maxReaders || a.of(principal).readers >= limit {
+		return false
+	}
+	a.readers++
+	a.of(principal).readers++
+	return true
+}
+
+func (a *accounts) removeReader(principal string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.readers--
+	a.of(principal).readers--
+}
+
+func (a *accounts) readerCount() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.readers
+}
+
+func (a *accounts) sweep(now time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.byName, func(_ string, account *account) bool {
+		return account.waitingBytes == 0 && account.readers == 0 && account.notifications.full(now) && account.bytes.full(now)
+	})
+}

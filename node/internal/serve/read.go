@@ -1,0 +1,306 @@
+package serve
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/node/internal/feed"
+	"github.com/tocsin/tocsin/node/internal/state"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const (
+	attachVersion = 1
+	// greetingTimeout bounds each wait for the reader's Attach and proof.
+	greetingTimeout = 20 * time.Second
+	// keyWait lets a reader that comes back between two epochs be served the moment that the next starts.
+	keyWait = 2 * time.Second
+)
+
+var (
+	errEpochEnded     = status.Error(codes.Unavailable, "the epoch has ended; attach again")
+	errTooManyReaders = status.Error(codes.ResourceExhausted, "too many subscriptions are open on this connection, for this principal or on this broker")
+)
+
+func invalidArgument(format string, args ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, args...)
+}
+
+// Read implements [api.BrokerServer].
+func (s *Service) Read(stream api.Broker_ReadServer) error {
+	ctx, cancel := context.WithCancelCause(stream.Context())
+	defer cancel(nil)
+	r := newReader(ctx, s, stream)
+	defer r.close()
+	go func() {
+		if err := r.listen(); !errors.Is(err, io.EOF) {
+			cancel(err)
+		}
+		close(r.deaf)
+	}()
+	err := r.serve(cancel)
+	if _, isStatus := status.FromError(err); isStatus {
+		return err
+	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return status.FromContextError(err).Err()
+	}
+	if !errors.Is(err, feed.ErrReattach) {
+		s.Logger.Warn("cannot serve a reader", "error", err)
+	}
+	return status.Error(codes.Unavailable, err.Error())
+}
+
+// listen passes on what the reader sends.
+func (r *reader) listen() error {
+	for step := 0; ; {
+		request, err := r.stream.Recv()
+		if err != nil {
+			return err
+		}
+		switch nonce, isNonce := request.Step.(*api.ReadRequest_Nonce); {
+		case isNonce && len(nonce.Nonce) > maxNonceBytes:
+			return errLongNonce
+		case isNonce && step > 0:
+			r.nonce.Store(&nonce.Nonce)
+			notify(r.asked)
+		case step == 0 && request.GetAttach() != nil, step == 1 && request.GetProof() != nil:
+			r.greetings <- request
+			step++
+		default:
+			return invalidArgument("a reader sends one Attach, then one proof if the Attach names a record, then only nonces")
+		}
+	}
+}
+
+func (r *reader) greeting() (*api.ReadRequest, error) {
+	timeout := time.NewTimer(greetingTimeout)
+	defer timeout.Stop()
+	select {
+	case request := <-r.greetings:
+		return request, nil
+	case <-timeout.C:
+		return nil, status.Errorf(codes.DeadlineExceeded, "no Attach or proof came within %v", greetingTimeout)
+	case <-r.ctx.Done():
+		return nil, context.Cause(r.ctx)
+	}
+}
+
+func (r *reader) serve(cancel context.CancelCauseFunc) error {
+	first, err := r.greeting()
+	if err != nil {
+		return err
+	}
+	attach, subscription, err := r.parseAttach(first.GetAttach())
+	if err != nil {
+		return err
+	}
+	r.writer = feed.Writer{Source: attach.Source, Chain: signing.Chain{Count: attach.Count, Digest: signing.Hash(attach.Digest)}}
+	r.nonce.CompareAndSwap(nil, &attach.Nonce)
+	view, err := r.awaitKey()
+	if err != nil {
+		return err
+	}
+	if err := r.hello(view, first.GetAttach(), attach.Share); err != nil {
+		return err
+	}
+	// The key goes with the epoch even if this goroutine is stuck on a reader that does not read.
+	defer context.AfterFunc(r.epochContext(view), func() {
+		r.eraseSession()
+		cancel(errEpochEnded)
+	})()
+
+	request := feed.Request{Subscription: subscription, Cursor: attach.Cursor}
+	if attach.Record != nil {
+		if request.Reader, err = r.verifyProof(); err != nil {
+			return err
+		}
+	}
+	if err := r.deliver(attach, request); err != nil {
+		return err
+	}
+	return r.linger()
+}
+
+func (r *reader) parseAttach(encoded []byte) (*api.Attach, *api.Subscription, error) {
+	attach, subscription := new(api.Attach), new(api.Subscription)
+	switch {
+	case proto.Unmarshal(encoded, attach) != nil || proto.Unmarshal(attach.Subscription, subscription) != nil:
+		return nil, nil, invalidArgument("the Attach or its Subscription cannot be read")
+	case attach.Version != attachVersion:
+		return nil, nil, invalidArgument("the Attach has format version %d, not %d", attach.Version, attachVersion)
+	case !bytes.Equal(attach.Cluster, r.Cluster.ID[:]) || int(attach.Slot) != r.Slot:
+		return nil, nil, invalidArgument("this is slot %d of cluster %s", r.Slot, r.Cluster.ID)
+	case len(attach.Digest) != len(signing.Hash{}):
+		return nil, nil, invalidArgument("the Attach needs the chain's digest, of 32 bytes")
+	case len(attach.Nonce) > maxNonceBytes:
+		return nil, nil, errLongNonce
+	}
+	return attach, subscription, nil
+}
+
+func (r *reader) awaitKey() (*consensus.View, error) {
+	timeout := time.NewTimer(keyWait)
+	defer timeout.Stop()
+	for {
+		view := r.Replica.View()
+		if view.Fault != nil {
+			return nil, status.Error(codes.Unavailable, view.Fault.Error())
+		}
+		if view.Roster != nil && !isClosed(view.EpochEnded) {
+			return view, nil
+		}
+		select {
+		case <-view.Changed:
+		case <-timeout.C:
+			return nil, status.Error(codes.Unavailable, consensus.ErrNoKey.Error())
+		case <-r.ctx.Done():
+			return nil, context.Cause(r.ctx)
+		}
+	}
+}
+
+func (r *reader) hello(view *consensus.View, attach, share []byte) error {
+	session, agreement, err := view.Roster.AnswerAttach(r.Slot, attach, share)
+	if err != nil {
+		return invalidArgument("%v", err)
+	}
+	r.session = session
+	attestation, err := r.Replica.Attest(view.Roster, signing.AgreementStatement, agreement)
+	if err != nil {
+		return errEpochEnded
+	}
+	return r.stream.Send(&api.ReadReply{Hello: &api.Hello{Roster: view.Roster.Signed, Agreement: attestation}})
+}
+
+func (r *reader) verifyProof() (signing.PublicKey, error) {
+	request, err := r.greeting()
+	if err != nil {
+		return signing.PublicKey{}, err
+	}
+	r.sessionMu.Lock()
+	defer r.sessionMu.Unlock()
+	if r.session == nil {
+		return signing.PublicKey{}, errEpochEnded
+	}
+	key, err := r.session.VerifyReader(request.GetProof())
+	if err != nil {
+		return key, status.Error(codes.Unauthenticated, err.Error())
+	}
+	return key, nil
+}
+
+// deliver returns nil once the last output has been linked.
+func (r *reader) deliver(attach *api.Attach, request feed.Request) error {
+	source, horizon, err := r.awaitRecord(attach.GetRecord())
+	if err != nil {
+		return err
+	}
+	r.state = source.State
+	if attach.Record != nil {
+		if request.Grant, err = r.grant(attach, horizon); err != nil {
+			return err
+		}
+	}
+	leave, err := r.enter(request, horizon)
+	if err != nil {
+		return err
+	}
+	r.leave = leave
+	if attach.Record != nil && request.Grant == nil {
+		return r.Deliver(&feed.Output{End: &api.End{Reason: feed.EndBadSubscription, Detail: "the record holds no accepted subscription, or is erased and comes without its receipt"}})
+	}
+	r.sliceStart = time.Now()
+	return feed.Run(source, request, horizon, r)
+}
+
+// awaitRecord waits until this broker has certified a record, which a quorum of others may have already.
+func (r *reader) awaitRecord(record uint64) (feed.Source, feed.Horizon, error) {
+	for {
+		source, horizon, _ := r.readers.resume(&r.waiter)
+		if record < horizon.Size && source.State == r.Machine.State() {
+			return source, horizon, nil
+		}
+		if r.readers.park(&r.waiter, source.State, horizon.Size, feed.Interest{Everything: true}) {
+			select {
+			case <-r.waiter.signal:
+			case <-r.ctx.Done():
+				return source, horizon, context.Cause(r.ctx)
+			}
+		}
+	}
+}
+
+// grant returns nil if the Attach's record grants nothing.
+func (r *reader) grant(attach *api.Attach, horizon feed.Horizon) (*state.Grant, error) {
+	if *attach.Record >= horizon.Floor {
+		entry, err := r.Replica.Header(*attach.Record)
+		if err == nil {
+			return state.GrantOf(entry), nil
+		} else if !errors.Is(err, consensus.ErrErased) {
+			return nil, err
+		}
+	}
+	return r.grantOfReceipt(*attach.Record, attach.Receipt), nil
+}
+
+func (r *reader) grantOfReceipt(index uint64, receipt *api.Receipt) *state.Grant {
+	record, err := r.Cluster.VerifyReceipt(receipt)
+	if err != nil || receipt.Index != index {
+		return nil
+	}
+	request, err := signing.ParseRequest(&api.Request{Body: record.Body, Signature: record.Signature})
+	if err != nil || !r.state.Shares(&api.Cursor{Generation: request.Body.Generation, Record: index + 1}) {
+		return nil
+	}
+	return state.GrantOf(&consensus.Entry{Index: index, Record: record, Request: request})
+}
+
+// enter counts the reader against its principal if it has proved one, and otherwise against its connection.
+func (r *reader) enter(request feed.Request, horizon feed.Horizon) (leave func(), err error) {
+	policy := r.state.Context().Policy()
+	if grant := request.Grant; grant != nil && r.state.HoldsKey(grant.Principal, request.Reader, horizon.Size-1) {
+		if !r.accounts.addReader(grant.Principal, policy.Limits(r.state.Principal(grant.Principal)).Subscriptions) {
+			return nil, errTooManyReaders
+		}
+		return func() { r.accounts.removeReader(grant.Principal) }, nil
+	}
+	r.limits = policy.AnonymousLimits()
+	if !r.client.addReader(r.limits.Subscriptions) {
+		return nil, errTooManyReaders
+	}
+	if !r.accounts.addReader("", maxAnonymousReaders) {
+		r.client.removeReader()
+		return nil, errTooManyReaders
+	}
+	return func() {
+		r.accounts.removeReader("")
+		r.client.removeReader()
+	}, nil
+}
+
+// linger answers nonces after the last output, since the reader needs a fresh quorum for that too.
+func (r *reader) linger() error {
+	r.rest()
+	for {
+		if err := r.flush(false); err != nil {
+			return err
+		}
+		select {
+		case <-r.asked:
+		case <-r.deaf:
+			return r.flush(false)
+		case <-r.ctx.Done():
+			return context.Cause(r.ctx)
+		}
+	}
+}

@@ -1,0 +1,226 @@
+package serve
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/node/internal/feed"
+	"github.com/tocsin/tocsin/node/internal/state"
+	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const (
+	// replyBytes is how much is linked between two vouches, and so about what a stalled reader holds.
+	replyBytes = 256 << 10
+	// slice is how long a reader works before it has to queue for a worker.
+	slice = 2 * time.Millisecond
+	// maxSilence is how long a working reader sits on outputs that do not fill a reply.
+	maxSilence = 50 * time.Millisecond
+)
+
+// A reader serves one Read call, and is the [feed.Host] of its feed. It pulls from
+// the ledger at its client's pace, so a slow client holds up nothing but this goroutine.
+type reader struct {
+	*Service
+	ctx    context.Context
+	stream api.Broker_ReadServer
+	client *connection
+
+	// The listening goroutine feeds these. asked has room for one, and deaf is closed when it ends.
+	greetings   chan *api.ReadRequest
+	nonce       atomic.Pointer[[]byte]
+	asked, deaf chan struct{}
+
+	// session is nil once it has been erased.
+	sessionMu sync.Mutex
+	session   *signing.Session
+
+	state  *state.State
+	waiter waiter
+	leave  func()
+	// limits are zero for a reader with a key.
+	limits policy.Limits
+
+	writer   feed.Writer
+	position uint64
+	unsent   int
+	echoed   *[]byte
+	sentAt   time.Time
+
+	// working is set while it holds a worker, and heavy if it needed one since it last woke.
+	working, heavy bool
+	sliceStart     time.Time
+}
+
+func newReader(ctx context.Context, s *Service, stream api.Broker_ReadServer) *reader {
+	return &reader{
+		Service: s, ctx: ctx, stream: stream, client: connectionOf(ctx), greetings: make(chan *api.ReadRequest, 2),
+		asked: make(chan struct{}, 1), deaf: make(chan struct{}), waiter: waiter{signal: make(chan struct{}, 1)},
+	}
+}
+
+func (r *reader) close() {
+	r.rest()
+	r.readers.resume(&r.waiter)
+	r.eraseSession()
+	if r.leave != nil {
+		r.leave()
+	}
+}
+
+func (r *reader) eraseSession() {
+	r.sessionMu.Lock()
+	defer r.sessionMu.Unlock()
+	if r.session != nil {
+		r.session.Erase()
+		r.session = nil
+	}
+}
+
+// Deliver implements [feed.Host].
+func (r *reader) Deliver(output *feed.Output) error {
+	r.writer.Add(output)
+	r.unsent++
+	if output.End != nil {
+		r.metrics.ends.WithLabelValues(output.End.Reason).Inc()
+	}
+	weight := r.writer.Weight()
+	if weight >= replyBytes || r.limits.Rate > 0 && r.unsent >= r.limits.Rate || r.limits.Bandwidth > 0 && weight >= r.limits.Bandwidth {
+		return r.interrupt(true)
+	}
+	return nil
+}
+
+// Reach implements [feed.Host].
+func (r *reader) Reach(record uint64) error {
+	r.position = max(r.position, record)
+	now := time.Now()
+	if now.Sub(r.sliceStart) < slice {
+		return nil
+	}
+	r.heavy = true
+	return r.interrupt(r.nonce.Load() != r.echoed || now.Sub(r.sentAt) > maxSilence)
+}
+
+// interrupt gives up the worker, since sending can block, and queues for one again if the reader is heavy.
+func (r *reader) interrupt(send bool) error {
+	r.rest()
+	if r.ctx.Err() != nil {
+		return context.Cause(r.ctx)
+	}
+	r.heavy = r.heavy || time.Since(r.sliceStart) >= slice
+	if send {
+		if err := r.flush(r.writer.Weight() >= replyBytes); err != nil {
+			return err
+		}
+	}
+	return r.work(r.heavy)
+}
+
+// work starts a slice. Heavy readers take turns on half the processors, connection by
+// connection, so that no number of expensive filters starves consensus or the other readers.
+func (r *reader) work(queue bool) error {
+	if queue {
+		select {
+		case r.client.worker <- struct{}{}:
+		case <-r.ctx.Done():
+			return context.Cause(r.ctx)
+		}
+		select {
+		case r.workers <- struct{}{}:
+			r.working = true
+		case <-r.ctx.Done():
+			<-r.client.worker
+			return context.Cause(r.ctx)
+		}
+	}
+	r.sliceStart = time.Now()
+	return nil
+}
+
+func (r *reader) rest() {
+	if r.working {
+		r.working = false
+		<-r.workers
+		<-r.client.worker
+	}
+}
+
+// Await implements [feed.Host].
+func (r *reader) Await(size uint64, interest feed.Interest) (feed.Horizon, uint64, error) {
+	r.rest()
+	if err := r.flush(false); err != nil {
+		return feed.Horizon{}, 0, err
+	}
+	if r.readers.park(&r.waiter, r.state, size, interest) {
+		select {
+		case <-r.waiter.signal:
+		case <-r.asked:
+		case <-r.ctx.Done():
+		}
+	}
+	source, horizon, quiet := r.readers.resume(&r.waiter)
+	switch {
+	case r.ctx.Err() != nil:
+		return horizon, 0, context.Cause(r.ctx)
+	case source.State != r.state:
+		return horizon, 0, feed.ErrReattach
+	case quiet == horizon.Size:
+		// There is nothing to read, so a nonce need not wait for a worker.
+		return horizon, quiet, r.work(false)
+	}
+	wasHeavy := r.heavy
+	r.heavy = false
+	return horizon, quiet, r.work(wasHeavy)
+}
+
+// flush vouches, if there are new outputs or a new nonce, and then waits out any rate limit.
+func (r *reader) flush(more bool) error {
+	count, weight := r.unsent, r.writer.Weight()
+	if err := r.vouch(more); err != nil || count == 0 || r.limits.Rate == 0 && r.limits.Bandwidth == 0 {
+		return err
+	}
+	now := r.Now()
+	r.client.mu.Lock()
+	r.client.allowance.spend(now, r.limits, count, weight)
+	debt := r.client.allowance.debt(now, r.limits)
+	r.client.mu.Unlock()
+	paid := time.NewTimer(debt)
+	defer paid.Stop()
+	for {
+		select {
+		case <-paid.C:
+			return nil
+		case <-r.ctx.Done():
+			return context.Cause(r.ctx)
+		case <-r.asked:
+			if err := r.vouch(false); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (r *reader) vouch(more bool) error {
+	nonce := r.nonce.Load()
+	if r.unsent == 0 && nonce == r.echoed {
+		return nil
+	}
+	reply := &api.ReadReply{Outputs: r.writer.Take(more)}
+	r.sessionMu.Lock()
+	if r.session != nil {
+		reply.Vouch = r.session.Vouch(r.writer.Chain, r.position, *nonce)
+	}
+	r.sessionMu.Unlock()
+	if reply.Vouch == nil {
+		return errEpochEnded
+	}
+	r.metrics.vouched.Add(float64(r.unsent))
+	r.metrics.sentBytes.Add(float64(len(reply.Outputs)))
+	r.unsent, r.echoed, r.sentAt = 0, nonce, time.Now()
+	return r.stream.Send(reply)
+}

@@ -1,0 +1,170 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/signing"
+)
+
+// Reasons for which a broker does not take a request.
+const (
+	DeferRateLimited   = "rate_limited"
+	DeferBusy          = "busy"
+	DeferUnavailable   = "unavailable"
+	DeferNotOrdered    = "not_ordered"
+	DeferStreamExpired = "stream_expired"
+	DeferClock         = "clock"
+)
+
+const (
+	busyRetry        = 20 * time.Millisecond
+	unavailableRetry = 100 * time.Millisecond
+	// maxUnanswered bounds one Pipeline. Past it the broker reads no more until the client does.
+	maxUnanswered = 16384
+)
+
+func deferral(reason string, retryAfter time.Duration, format string, args ...any) *api.Deferral {
+	return &api.Deferral{Reason: reason, Detail: strings.ToValidUTF8(fmt.Sprintf(format, args...), "?"), RetryAfter: int64(retryAfter)}
+}
+
+// An answer is a reply before it is proved or signed. Without a rejection or a deferral, it is a record.
+type answer struct {
+	request   signing.Hash
+	record    uint64
+	rejection *api.Rejection
+	deferral  *api.Deferral
+}
+
+// An outbox holds the answers of one call, so that whoever answers never waits for a client.
+type outbox struct {
+	mu      sync.Mutex
+	answers []answer
+	// filled has room for one.
+	filled chan struct{}
+}
+
+func newOutbox() *outbox { return &outbox{filled: make(chan struct{}, 1)} }
+
+func (o *outbox) put(a answer) {
+	o.mu.Lock()
+	o.answers = append(o.answers, a)
+	o.mu.Unlock()
+	notify(o.filled)
+}
+
+func (o *outbox) take() []answer {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	answers := o.answers
+	o.answers = nil
+	return answers
+}
+
+func notify(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
+
+// Submit implements [api.BrokerServer].
+func (s *Service) Submit(ctx context.Context, request *api.Request) (*api.SubmitReply, error) {
+	out := newOutbox()
+	s.admit(request, out)
+	select {
+	case <-out.filled:
+		return s.reply(connectionOf(ctx), out.take()[0]), nil
+	case <-ctx.Done():
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+}
+
+// Pipeline implements [api.BrokerServer].
+func (s *Service) Pipeline(stream api.Broker_PipelineServer) error {
+	ctx, out := stream.Context(), newOutbox()
+	unanswered, received := make(chan struct{}, maxUnanswered), make(chan error, 1)
+	go func() { received <- s.receiveRequests(stream, out, unanswered) }()
+
+	client := connectionOf(ctx)
+	var sentRoster string
+	for more := true; more || len(unanswered) > 0; {
+		select {
+		case err := <-received:
+			if !errors.Is(err, io.EOF) {
+				return err
+			}
+			more = false
+		case <-ctx.Done():
+			return status.FromContextError(ctx.Err()).Err()
+		case <-out.filled:
+			for _, answer := range out.take() {
+				reply := s.reply(client, answer)
+				if receipt := reply.GetReceipt(); receipt != nil {
+					if hash := receipt.Certificate.GetRosterHash(); sentRoster == string(hash) {
+						reply.Result = &api.SubmitReply_Receipt{Receipt: &api.Receipt{Record: receipt.Record, Index: receipt.Index, Path: receipt.Path, Certificate: receipt.Certificate}}
+					} else {
+						sentRoster = string(hash)
+					}
+				}
+				if err := stream.Send(reply); err != nil {
+					return err
+				}
+				<-unanswered
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Service) receiveRequests(stream api.Broker_PipelineServer, out *outbox, unanswered chan<- struct{}) error {
+	for {
+		request, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		select {
+		case unanswered <- struct{}{}:
+			s.admit(request, out)
+		case <-stream.Context().Done():
+			return status.FromContextError(stream.Context().Err()).Err()
+		}
+	}
+}
+
+func (s *Service) reply(client *connection, a answer) *api.SubmitReply {
+	view := s.Replica.View()
+	reply := &api.SubmitReply{RequestHash: a.request[:], Leader: uint32(view.Leader)}
+	switch {
+	case a.deferral != nil:
+	case a.rejection == nil:
+		receipt, err := s.Replica.Receipt(a.record)
+		if err == nil {
+			reply.Result = &api.SubmitReply_Receipt{Receipt: receipt}
+			return reply
+		}
+		a.deferral = deferral(DeferUnavailable, unavailableRetry, "this broker cannot prove record %d: %v", a.record, err)
+	case !client.rejections.AllowN(s.Now(), 1):
+		a.deferral = deferral(DeferRateLimited, time.Second, "too many requests on this connection were rejected, this one as %s", a.rejection.Reason)
+	default:
+		attestation, err := s.attest(view.Roster, signing.RejectionStatement, a.rejection)
+		if err == nil {
+			s.metrics.rejections.WithLabelValues(a.rejection.Reason).Inc()
+			s.Logger.Debug("rejected a request", "reason", a.rejection.Reason, "detail", a.rejection.Detail)
+			reply.Result, reply.RejectionReason, reply.Roster = &api.SubmitReply_Rejection{Rejection: attestation}, a.rejection.Reason, view.Roster.Signed
+			return reply
+		}
+		a.deferral = deferral(DeferUnavailable, unavailableRetry, "this broker would reject the request as %s, but: %v", a.rejection.Reason, err)
+	}
+	s.metrics.deferrals.WithLabelValues(a.deferral.Reason).Inc()
+	reply.Result = &api.SubmitReply_Deferral{Deferral: a.deferral}
+	return reply
+}

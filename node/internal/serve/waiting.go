@@ -1,0 +1,254 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/node/internal/state"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const (
+	// maxWait is how long a request is kept for. It may be one whose forerunner never comes.
+	maxWait = 30 * time.Second
+	// maxCopies bounds the calls that wait for one request.
+	maxCopies = 16
+)
+
+// A turn is a place in a stream. One record takes it, whichever requests claim it.
+type turn struct {
+	key      signing.PublicKey
+	stream   signing.StreamID
+	sequence uint64
+}
+
+func turnOf(request *signing.Request) turn {
+	return turn{request.Key, request.Stream, request.Body.Sequence}
+}
+
+// A waitingRequest has been admitted and has no certified record yet.
+type waitingRequest struct {
+	*signing.Request
+	principal string
+	since     time.Time
+	// ctx ends when the request stops waiting, and with it the replica's offers.
+	ctx      context.Context
+	cancel   context.CancelFunc
+	outboxes []*outbox
+}
+
+type waitingRequests struct {
+	mu     sync.Mutex
+	byTurn map[turn][]*waitingRequest
+}
+
+func (w *waitingRequests) init() { w.byTurn = map[turn][]*waitingRequest{} }
+
+// join adds a call to a request that waits already. It reports whether there is one, and whether it had room.
+func (w *waitingRequests) join(request *signing.Request, out *outbox) (found, joined bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, waiting := range w.byTurn[turnOf(request)] {
+		if waiting.Hash != request.Hash {
+			continue
+		}
+		if len(waiting.outboxes) >= maxCopies {
+			return true, false
+		}
+		waiting.outboxes = append(waiting.outboxes, out)
+		return true, true
+	}
+	return false, false
+}
+
+func (w *waitingRequests) add(waiting *waitingRequest) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.byTurn[turnOf(waiting.Request)] = append(w.byTurn[turnOf(waiting.Request)], waiting)
+}
+
+// remove takes out one request that claims a turn or, given nil, all.
+func (w *waitingRequests) remove(t turn, only *waitingRequest) []*waitingRequest {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	claims := w.byTurn[t]
+	i := slices.Index(claims, only)
+	switch {
+	case only != nil && i < 0:
+		return nil
+	case only != nil && len(claims) > 1:
+		w.byTurn[t] = slices.Delete(claims, i, i+1)
+		return []*waitingRequest{only}
+	}
+	delete(w.byTurn, t)
+	return claims
+}
+
+// list keeps the order of each stream.
+func (w *waitingRequests) list() []*waitingRequest {
+	var all []*waitingRequest
+	w.mu.Lock()
+	for _, claims := range w.byTurn {
+		all = append(all, claims...)
+	}
+	w.mu.Unlock()
+	slices.SortFunc(all, func(a, b *waitingRequest) int { return cmp.Compare(a.Body.Sequence, b.Body.Sequence) })
+	return all
+}
+
+func (w *waitingRequests) count() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.byTurn)
+}
+
+// admit sees to it that the outbox gets exactly one answer for the request.
+func (s *Service) admit(wire *api.Request, out *outbox) {
+	view, current := s.current()
+	if current == nil {
+		out.put(answer{request: sha256.Sum256(wire.Body), deferral: deferral(DeferUnavailable, unavailableRetry, "this broker is catching up")})
+		return
+	}
+	request, err := signing.ParseRequest(wire)
+	if err == nil {
+		err = request.Verify(s.Cluster.ID, view.Roster.Delegation.Generation)
+	}
+	if err != nil {
+		out.put(rejected(wire, err))
+		return
+	}
+	principal, progress, final := s.judge(request)
+	if final != nil {
+		out.put(*final)
+		return
+	}
+	if deferred := s.enqueue(request, principal, progress, out); deferred != nil {
+		out.put(answer{request: request.Hash, deferral: deferred})
+	}
+}
+
+func rejected(wire *api.Request, err error) answer {
+	cause := &signing.RejectionError{Reason: signing.RejectMalformed, Detail: err.Error()}
+	errors.As(err, &cause)
+	hash := signing.WireHash(wire)
+	return answer{request: sha256.Sum256(wire.Body), rejection: &api.Rejection{WireHash: hash[:], Reason: cause.Reason, Detail: cause.Detail}}
+}
+
+// judge returns an answer if a verified request need not, or cannot, wait for a record.
+func (s *Service) judge(request *signing.Request) (principal string, progress state.Progress, final *answer) {
+	deferred := func(d *api.Deferral) *answer { return &answer{request: request.Hash, deferral: d} }
+	current := s.Machine.State()
+	principal, unknown := current.Identify(request)
+	progress = current.Progress(request, s.Now())
+	applied := current.Mark().Size
+	// The view is the later of the two, so a record that the state has seen certified is found.
+	view := s.Replica.View()
+	if progress == state.Recorded || progress == state.Expired {
+		record, err := s.Replica.Next(state.RequestTag(request), view.Floor, view.Certified)
+		if err != nil {
+			return principal, progress, deferred(deferral(DeferUnavailable, unavailableRetry, "this broker cannot search its ledger: %v", err))
+		} else if record < view.Certified {
+			return principal, progress, &answer{request: request.Hash, record: record}
+		}
+	}
+	switch {
+	case view.Fault != nil:
+		final = deferred(deferral(DeferUnavailable, time.Second, "%v", view.Fault))
+	case applied < view.Certified && s.Machine.State().Mark().Size < view.Certified, s.Machine.State() != current:
+		// The state is being rebuilt, and will be asked again.
+	case progress == state.Recorded && applied > view.Certified:
+	case progress == state.Recorded:
+		final = deferred(deferral(DeferStreamExpired, 0, "the request has a record, which is no longer retained"))
+	case unknown != nil:
+		answer := rejected(request.Wire, unknown)
+		final = &answer
+	case progress == state.Expired:
+		final = deferred(deferral(DeferStreamExpired, 0, "the stream has expired, or was created more than %v before the cluster's time", state.OpeningWindow))
+	case progress == state.Early:
+		final = deferred(deferral(DeferClock, time.Second, "the stream was created more than %v after the cluster's time", state.OpeningWindow))
+	}
+	return principal, progress, final
+}
+
+func (s *Service) enqueue(request *signing.Request, principal string, progress state.Progress, out *outbox) *api.Deferral {
+	if found, joined := s.waiting.join(request, out); joined {
+		return nil
+	} else if found {
+		return deferral(DeferBusy, unavailableRetry, "the request is waiting already")
+	}
+	now, current := s.Now(), s.Machine.State()
+	if deferred := s.accounts.admit(current, principal, request, progress, now); deferred != nil {
+		return deferred
+	}
+	waiting := &waitingRequest{Request: request, principal: principal, since: now, outboxes: []*outbox{out}}
+	waiting.ctx, waiting.cancel = context.WithCancel(context.Background())
+	s.waiting.add(waiting)
+	if current.Progress(request, now) != state.Recorded {
+		s.offer(waiting)
+	} else if _, _, final := s.judge(request); final != nil {
+		// Its record was certified just before it began to wait.
+		s.finish(waiting, *final)
+	}
+	return nil
+}
+
+func (s *Service) offer(waiting *waitingRequest) {
+	if err := s.Replica.Submit(waiting.ctx, waiting.Request); errors.Is(err, consensus.ErrBusy) {
+		s.finish(waiting, answer{deferral: deferral(DeferBusy, busyRetry, "%v", err)})
+	} else if err != nil {
+		s.finish(waiting, answer{deferral: deferral(DeferUnavailable, unavailableRetry, "%v", err)})
+	}
+}
+
+func (s *Service) finish(waiting *waitingRequest, a answer) {
+	s.answerAll(s.waiting.remove(turnOf(waiting.Request), waiting), a)
+}
+
+// answerWaiting gives a certified record to all who claimed its turn, and reports whether there were any.
+func (s *Service) answerWaiting(request *signing.Request, record uint64) bool {
+	claims := s.waiting.remove(turnOf(request), nil)
+	if len(claims) > 0 {
+		s.metrics.latency.Observe(s.Now().Sub(claims[0].since).Seconds())
+	}
+	s.answerAll(claims, answer{record: record})
+	return len(claims) > 0
+}
+
+func (s *Service) answerAll(removed []*waitingRequest, a answer) {
+	for _, waiting := range removed {
+		a.request = waiting.Hash
+		for _, out := range waiting.outboxes {
+			out.put(a)
+		}
+		waiting.cancel()
+		s.accounts.release(waiting.principal, waiting.Request)
+	}
+}
+
+// reviewWaiting answers the requests that no new record will. After a rollback it offers
+// the rest again: the replica stopped offering those that had a record in the lost history.
+func (s *Service) reviewWaiting(rolledBack bool) {
+	now := s.Now()
+	for _, waiting := range s.waiting.list() {
+		if _, _, final := s.judge(waiting.Request); final != nil {
+			s.finish(waiting, *final)
+		} else if now.Sub(waiting.since) > maxWait {
+			s.finish(waiting, answer{deferral: deferral(DeferNotOrdered, 0, "the request got no certified record within %v", maxWait)})
+		} else if rolledBack {
+			s.offer(waiting)
+		}
+	}
+}
+
+func (s *Service) abandonWaiting() {
+	for _, waiting := range s.waiting.list() {
+		s.finish(waiting, answer{deferral: deferral(DeferUnavailable, 0, "this broker is stopping")})
+	}
+}

@@ -1,0 +1,98 @@
+package state
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/signing"
+)
+
+// A Machine implements [consensus.Machine].
+type Machine struct {
+	cluster signing.ClusterID
+	now     func() time.Time
+	current atomic.Pointer[State]
+	surveys surveyCache
+}
+
+// NewMachine returns an empty machine. The clock serves only to tell Next from Later, and decides no verdict.
+func NewMachine(cluster signing.ClusterID, now func() time.Time) *Machine {
+	m := &Machine{cluster: cluster, now: now}
+	m.current.Store(newState(cluster))
+	return m
+}
+
+// State returns the current state. Restore leaves it alone and starts another, so
+// it stays true for every certified record that it has applied.
+func (m *Machine) State() *State { return m.current.Load() }
+
+// Decide implements [consensus.Machine].
+func (m *Machine) Decide(request *signing.Request, index uint64, at time.Time) *api.Outcome {
+	return m.State().decide(request, index, at.UnixNano(), &m.surveys)
+}
+
+// Apply implements [consensus.Machine].
+func (m *Machine) Apply(entry *consensus.Entry) { m.State().apply(entry, &m.surveys) }
+
+// Snapshot implements [consensus.Machine].
+func (m *Machine) Snapshot() ([]byte, error) { return m.State().snapshot() }
+
+// Restore implements [consensus.Machine].
+func (m *Machine) Restore(snapshot []byte) error {
+	restored := newState(m.cluster)
+	if snapshot != nil {
+		if err := restored.restore(snapshot); err != nil {
+			return err
+		}
+	}
+	m.current.Store(restored)
+	return nil
+}
+
+// Retention implements [consensus.Machine].
+func (m *Machine) Retention() *api.Retention {
+	settings := m.State().currentSettings()
+	return &api.Retention{AgeSeconds: settings.RetentionAgeSeconds, Bytes: settings.RetentionBytes}
+}
+
+// Standing implements [consensus.Machine]. Never depends on the state alone.
+func (m *Machine) Standing(request *signing.Request) consensus.Standing {
+	s := m.State()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if _, err := s.identify(request); err != nil {
+		return consensus.Never
+	}
+	if progress := s.progress(request, s.time); progress == Recorded || progress == Expired {
+		return consensus.Never
+	}
+	// The ledger's time stands still while the cluster is idle.
+	if s.progress(request, max(s.time, m.now().UnixNano())) == InTurn {
+		return consensus.Next
+	}
+	return consensus.Later
+}
+
+// Tags implements [consensus.Machine].
+func (m *Machine) Tags(entry *consensus.Entry) []consensus.Tag {
+	if entry.Request == nil {
+		return nil
+	}
+	tags := []consensus.Tag{RequestTag(entry.Request)}
+	if entry.Record.Outcome.GetRefusal() != "" {
+		return tags
+	}
+	if acknowledge := entry.Request.Body.GetAcknowledge(); acknowledge != nil {
+		return append(tags, AcknowledgeTag(acknowledge.Record))
+	}
+	channel, count := Notifications(entry)
+	switch {
+	case count == 0:
+		return tags
+	case channel == RefreshChannel:
+		return append(tags, ChannelTag(channel), MixedTag(channel))
+	}
+	return append(append(tags, ChannelTag(channel)), m.surveys.of(entry.Request).serviceTags(channel)...)
+}

@@ -1,0 +1,38 @@
+package state
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+
+	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/signing"
+)
+
+// tag hashes a kind and parts. The lengths keep ("ab", "c") apart from ("a", "bc").
+func tag(kind byte, parts ...[]byte) consensus.Tag {
+	message := append(make([]byte, 0, 128), kind)
+	for _, part := range parts {
+		message = append(binary.AppendUvarint(message, uint64(len(part))), part...)
+	}
+	hash := sha256.Sum256(message)
+	return consensus.Tag(hash[:])
+}
+
+// RequestTag finds the record that took a request's place in its stream.
+func RequestTag(request *signing.Request) consensus.Tag {
+	return tag('r', request.Key[:], request.Stream[:], binary.AppendUvarint(nil, request.Body.Sequence))
+}
+
+// ChannelTag finds the records that added notifications to a channel.
+func ChannelTag(channel string) consensus.Tag { return tag('c', []byte(channel)) }
+
+// ServiceTag, together with [MixedTag], finds the records that hold notifications about a service.
+func ServiceTag(channel, service string) consensus.Tag {
+	return tag('s', []byte(channel), []byte(service))
+}
+
+// MixedTag finds the batches of a channel whose services are not tagged one by one.
+func MixedTag(channel string) consensus.Tag { return tag('m', []byte(channel)) }
+
+// AcknowledgeTag finds the acknowledgements made under the Subscribe in a record.
+func AcknowledgeTag(record uint64) consensus.Tag { return tag('a', binary.AppendUvarint(nil, record)) }
