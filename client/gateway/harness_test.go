@@ -3,31 +3,20 @@ package gateway_test
 import (
 	"bufio"
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"io"
-	"math/big"
-	"net"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/gateway"
+	"github.com/tocsin/tocsin/client/internal/rig"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
 
-// patience is meant for a machine that is badly overloaded.
-const patience = 2 * time.Minute
+const patience = rig.Patience
 
 // A site is a gateway in front of a real cluster.
 type site struct {
@@ -183,50 +172,4 @@ func receive[T any](t *testing.T, from <-chan T) (value T) {
 		t.Fatal("nothing arrived")
 	}
 	return value
-}
-
-// program skips the test if a program is absent, unless TOCSIN_REQUIRE_PROGRAMS is set.
-func program(t *testing.T, names ...string) string {
-	t.Helper()
-	for _, name := range names {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
-	}
-	if os.Getenv("TOCSIN_REQUIRE_PROGRAMS") != "" {
-		t.Fatalf("%s is not installed", names[0])
-	}
-	t.Skipf("%s is not installed", names[0])
-	return ""
-}
-
-// A certificate is self-signed, for 127.0.0.1.
-type certificate struct {
-	certFile, keyFile string
-	server, client    *tls.Config
-}
-
-func newCertificate(t *testing.T) certificate {
-	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	check(t, err)
-	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
-	}
-	template.Subject.CommonName = "127.0.0.1"
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	check(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	check(t, err)
-	dir, certPEM := t.TempDir(), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	c := certificate{
-		certFile: filepath.Join(dir, "cert.pem"), keyFile: filepath.Join(dir, "key.pem"),
-		server: &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}},
-		client: &tls.Config{RootCAs: x509.NewCertPool()},
-	}
-	c.client.RootCAs.AppendCertsFromPEM(certPEM)
-	check(t, os.WriteFile(c.certFile, certPEM, 0o600))
-	check(t, os.WriteFile(c.keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
-	return c
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/gateway"
+	"github.com/tocsin/tocsin/client/internal/rig"
 	"github.com/tocsin/tocsin/sim/fault"
 )
 
@@ -195,9 +196,9 @@ func tokens(t *testing.T) []gateway.Token {
 
 func TestTokensGiveOnlyTheirRights(t *testing.T) {
 	t.Parallel()
-	certificate := newCertificate(t)
-	s := startSite(t, gateway.Options{TLS: certificate.server, Tokens: tokens(t)})
-	s.http.Transport = &http.Transport{TLSClientConfig: certificate.client}
+	certificate := rig.NewCertificate(t)
+	s := startSite(t, gateway.Options{TLS: certificate.Server, Tokens: tokens(t)})
+	s.http.Transport = &http.Transport{TLSClientConfig: certificate.Client}
 	for authorization, want := range map[string][2]int{
 		"": {401, 401}, "Bearer " + readSecret + "x": {401, 401}, "Basic " + readSecret: {401, 401},
 		"Bearer " + readSecret: {200, 403}, "bearer " + publishSecret: {403, 200},

@@ -18,6 +18,7 @@ import (
 	"github.com/tocsin/tocsin/api/gatewayapi"
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/gateway"
+	"github.com/tocsin/tocsin/client/internal/rig"
 )
 
 func (s *site) dial(transport credentials.TransportCredentials) gatewayapi.GatewayClient {
@@ -67,9 +68,9 @@ func TestPlainGRPC(t *testing.T) {
 		t.Errorf("a notification with no type gave %v", err)
 	}
 
-	certificate := newCertificate(t)
-	s.start(gateway.Options{TLS: certificate.server, Tokens: tokens(t)})
-	guarded := s.dial(credentials.NewTLS(certificate.client))
+	certificate := rig.NewCertificate(t)
+	s.start(gateway.Options{TLS: certificate.Server, Tokens: tokens(t)})
+	guarded := s.dial(credentials.NewTLS(certificate.Client))
 	for secret, want := range map[string][2]codes.Code{
 		"none": {codes.Unauthenticated, codes.Unauthenticated}, readSecret: {codes.OK, codes.PermissionDenied}, publishSecret: {codes.PermissionDenied, codes.OK},
 	} {

@@ -114,6 +114,7 @@ func (f *devFlags) serve(command *cobra.Command, refresher *refresh.Refresher) e
 			devStartTimeout, cmp.Or(report.GetOverdue(), report.GetActivity(), "no quorum answers"), filepath.Join(f.Dir, setup.DevBrokersDir)))
 	case <-refresher.Ready():
 	}
+	defer f.serveConsole(command)()
 	fmt.Fprintf(command.OutOrStdout(), "ready: %d brokers on ports %d to %d. In another terminal:\n  export TOCSIN_CLUSTER=%s TOCSIN_KEY=%s\n  tocsin status\n",
 		f.Brokers, f.Port, f.Port+f.Brokers-1, shellWord(filepath.Join(f.Dir, setup.ClusterFile)), shellWord(filepath.Join(f.Dir, setup.PublisherFile)))
 	return <-ended

@@ -56,10 +56,12 @@ function heed(notice) {
   if (notice.notice === "lied") {
     byId("liar").hidden = false;
     say("liar", `The broker in slot ${notice.slot} lied at ${new Date().toLocaleTimeString()} and was outvoted. Nothing false is shown here.`);
-    return;
+  } else if (notice.notice === "stale") {
+    doubt("stream", `No quorum of brokers vouches for it. ${notice.detail ?? ""}`);
+  } else if (notice.notice === "fresh") {
+    doubt("stream", "");
+    if (feedIsIncomplete()) loadFeed();
   }
-  doubt("stream", notice.notice === "stale" ? `No quorum of brokers vouches for it. ${notice.detail ?? ""}` : "");
-  if (notice.notice === "fresh" && feedIsIncomplete()) loadFeed();
 }
 
 async function follow() {
