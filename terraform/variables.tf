@@ -67,11 +67,13 @@ variable "schedule" {
     jitter   = optional(number, 0.2)
     order    = optional(string, "oldest")
     max_age  = optional(string, "0s")
+    # The longest that booting a server and copying the ledger to it is expected to take.
+    replace_time = optional(string, "3m")
   })
   default = {}
   validation {
-    condition     = alltrue([for text in [var.schedule.interval, var.schedule.max_age] : can(regex("^([0-9]+(ms|s|m|h))+$", text))])
-    error_message = "The interval and max_age are durations with a unit, such as \"15m\" or \"1h30m\"."
+    condition     = alltrue([for text in [var.schedule.interval, var.schedule.max_age, var.schedule.replace_time] : can(regex("^([0-9]+(ms|s|m|h))+$", text))])
+    error_message = "The interval, max_age and replace_time are durations with a unit, such as \"15m\" or \"1h30m\"."
   }
   validation {
     condition     = var.schedule.jitter >= 0 && var.schedule.jitter <= 1 && contains(["oldest", "random"], var.schedule.order)

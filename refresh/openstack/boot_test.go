@@ -18,7 +18,7 @@ func TestFiftyBootsFindNoHost(t *testing.T) {
 		wantList(t, f.Cloud, "new stopped", "old running address")
 		f.cleanUp()
 	}
-	must(t, refresh(t.Context(), f.Cloud, "new", "old"))
+	must(t, replace(t.Context(), f.Cloud, "new", "old"))
 	f.wantOnly("new")
 }
 
@@ -93,7 +93,7 @@ func TestBrokersOfTheServerGroupShareNoHost(t *testing.T) {
 func TestOneHostIsEnoughIfAllowed(t *testing.T) {
 	f := newFixture(t, func(c *Config) { c.ServerGroupID, c.AllowSameHost = "", true }).serving()
 	f.stack.With(func(s *fakestack.State) { s.Hosts = 1 })
-	must(t, refresh(t.Context(), f.Cloud, "new", "old"))
+	must(t, replace(t.Context(), f.Cloud, "new", "old"))
 	f.wantOnly("new")
 }
 
@@ -106,7 +106,7 @@ func TestLostReplyToCreateMakesNoSecondServer(t *testing.T) {
 		}
 		return fakestack.Fault{LoseReply: call == createServer}
 	})
-	must(t, refresh(t.Context(), f.Cloud, "new", "old"))
+	must(t, replace(t.Context(), f.Cloud, "new", "old"))
 	f.wantOnly("new")
 	if creates != 1 {
 		t.Fatalf("%d servers were asked for", creates)
@@ -116,7 +116,7 @@ func TestLostReplyToCreateMakesNoSecondServer(t *testing.T) {
 func TestCreateThatArrivesAfterItsRetry(t *testing.T) {
 	f := newFixture(t).serving()
 	f.inject(createServer, 1, fakestack.Fault{Late: true})
-	must(t, refresh(t.Context(), f.Cloud, "new", "old"))
+	must(t, replace(t.Context(), f.Cloud, "new", "old"))
 	f.wantOnly("new")
 }
 

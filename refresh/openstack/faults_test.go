@@ -55,7 +55,7 @@ func TestRefreshRidesOutOneFaultAtAnyCall(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			atEachCall(t, fault, false, func(ctx context.Context, f *fixture) {
-				must(f.t, refresh(ctx, f.Cloud, "new", "old"))
+				must(f.t, replace(ctx, f.Cloud, "new", "old"))
 				f.wantOnly("new")
 			})
 		})
@@ -66,14 +66,14 @@ func TestKilledAfterAnyCall(t *testing.T) {
 	lost := fakestack.Fault{LoseReply: true}
 	t.Run("and resumed", func(t *testing.T) {
 		atEachCall(t, lost, true, func(ctx context.Context, f *fixture) {
-			_ = refresh(ctx, f.Cloud, "new", "old") // killed
-			must(f.t, refresh(f.t.Context(), mustCloud(f.t, f.config, 1, quickPace), "new", "old"))
+			_ = replace(ctx, f.Cloud, "new", "old") // killed
+			must(f.t, replace(f.t.Context(), mustCloud(f.t, f.config, 1, quickPace), "new", "old"))
 			f.wantOnly("new")
 		})
 	})
 	t.Run("and its strays removed", func(t *testing.T) {
 		atEachCall(t, lost, true, func(ctx context.Context, f *fixture) {
-			_ = refresh(ctx, f.Cloud, "new", "old") // killed
+			_ = replace(ctx, f.Cloud, "new", "old") // killed
 			restarted, holder := mustCloud(f.t, f.config, 1, quickPace), ""
 			list, err := restarted.List(f.t.Context())
 			must(f.t, err)
@@ -104,7 +104,7 @@ func TestAnyMixOfFaultsLeaksNothing(t *testing.T) {
 			}
 			return fault
 		})
-		for failures := 0; refresh(t.Context(), f.Cloud, "new", "old") != nil; failures++ {
+		for failures := 0; replace(t.Context(), f.Cloud, "new", "old") != nil; failures++ {
 			if failures > 80 {
 				t.Fatalf("seed %d: the refresh fails although the faults are over", seed)
 			}

@@ -69,8 +69,8 @@ func specFor(name, replaces string) cloud.Spec {
 	return cloud.Spec{Broker: &peerapi.BrokerConfig{Version: 1, Slot: 1, Instance: name, Token: []byte("one-time")}, Image: "image-a", Replaces: replaces}
 }
 
-// refresh does to slot 1 what a refresher does.
-func refresh(ctx context.Context, c *Cloud, name, replaces string) error {
+// replace does to slot 1 what a refresher does.
+func replace(ctx context.Context, c *Cloud, name, replaces string) error {
 	if _, err := c.Boot(ctx, specFor(name, replaces)); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func refresh(ctx context.Context, c *Cloud, name, replaces string) error {
 // serving returns the fixture once the broker "old" holds slot 1's address.
 func (f *fixture) serving() *fixture {
 	f.t.Helper()
-	must(f.t, refresh(f.t.Context(), f.Cloud, "old", ""))
+	must(f.t, replace(f.t.Context(), f.Cloud, "old", ""))
 	return f
 }
 

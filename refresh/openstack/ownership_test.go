@@ -27,7 +27,7 @@ func TestAnotherClustersBrokerIsLeftAlone(t *testing.T) {
 	wantList(t, other)
 	must(t, other.Quarantine(t.Context(), "old"))
 	must(t, other.Delete(t.Context(), "old"))
-	wantError(t, refresh(t.Context(), other, "old", ""), "which is not this cluster's")
+	wantError(t, replace(t.Context(), other, "old", ""), "which is not this cluster's")
 	wantError(t, other.Check(t.Context(), []string{"image-a"}, nil), "which is not this cluster's")
 	must(t, other.Delete(t.Context(), "old"))
 
@@ -91,7 +91,7 @@ func TestLockedServerIsReportedAndKeepsItsPort(t *testing.T) {
 
 func TestDeleteWaitsUntilTheServerIsGone(t *testing.T) {
 	f := newFixture(t).serving()
-	must(t, refresh(t.Context(), f.Cloud, "new", ""))
+	must(t, replace(t.Context(), f.Cloud, "new", ""))
 	f.stack.With(func(s *fakestack.State) { s.StuckDeletes = true })
 	wantError(t, f.Delete(f.stopAfter("GET /compute/v2.1/servers/0", 10), "old"), "still ACTIVE after its deletion")
 	wantList(t, f.Cloud, "new running address", "old stopped")

@@ -73,6 +73,8 @@ type Fault struct {
 	Late bool
 	// Hang never answers.
 	Hang bool
+	// ExpireTokens ends every token after the call.
+	ExpireTokens bool
 }
 
 // A Stack is a running fake cloud.
@@ -193,6 +195,9 @@ func (s *Stack) decide(r *request, handle handler) (fault Fault, status int, rep
 			s.advance()
 		}
 		status, body = handle(r)
+	}
+	if fault.ExpireTokens {
+		clear(s.state.Tokens)
 	}
 	if status >= http.StatusBadRequest {
 		body = object{"error": object{"message": body, "code": status}}
