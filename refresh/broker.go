@@ -222,7 +222,7 @@ func (r *Refresher) hearMember(b *broker, asked time.Duration) {
 		b.installed--
 	}
 	r.takeCertificate(b.reply.Certificate)
-	b.progress.note(b.reply.Certified, r.watch.certified, r.awake)
+	b.progress.note(b.reply, r.watch.certified, r.awake)
 	r.takeEvidence(b)
 	trips := make([]time.Duration, len(r.members))
 	for i, member := range r.members {

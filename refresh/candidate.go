@@ -116,7 +116,7 @@ func (r *Refresher) follow(b *broker) {
 		p.caughtUp = size >= r.watch.certified || short || p.rounds >= mostRounds
 		p.rounds++
 	}
-	b.progress.note(size, r.watch.certified, r.awake)
+	b.progress.note(b.reply, r.watch.certified, r.awake)
 	if p.caughtUp {
 		r.wakeAt(r.awake)
 		r.emit(Event{Kind: CaughtUp, Slot: b.Slot, Instance: b.Name})

@@ -145,7 +145,8 @@ func (r *Refresher) standingComplaints() (standing []judge.Complaint) {
 	for complaint, heard := range r.epoch.complaints {
 		life := r.timeouts.memory()
 		if complaint.OfDelay() {
-			life = 2 * r.timeouts.Stall
+			// Brokers renew these every ten election timeouts for as long as they stand.
+			life = 15 * r.timeouts.Election
 		}
 		if (complaint.Stuck || r.awake-heard.latest < life) && !r.excused(complaint) {
 			standing = append(standing, complaint)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/refresh/internal/judge"
 )
@@ -34,6 +35,7 @@ func (r *Refresher) judgeEpoch() {
 		r.failEpoch(reason, culprits)
 		return
 	}
+	r.suspectSilentFollowers()
 	r.weighLoneComplaints()
 	if reason := r.occasion(); reason != "" {
 		r.endEpoch(reason, false)
@@ -71,7 +73,7 @@ func (r *Refresher) patience() time.Duration {
 // obstruction says why the epoch has failed, if it has, and which slots are to blame.
 func (r *Refresher) obstruction() (reason string, culprits []int) {
 	w, patience := &r.watch, r.patience()
-	upheld, culprits := judge.Weigh(r.standingComplaints(), r.faults(), r.leading())
+	upheld, culprits := judge.Weigh(slices.DeleteFunc(r.standingComplaints(), r.beyondNewEpoch), r.faults(), r.leading())
 	// The brokers' own timeouts do not grow, so after failures their complaints wait for the refresher's.
 	if upheld && (r.recentFailures() == 0 || w.since(r.epoch.began) > patience/2) {
 		return fmt.Sprintf("more than %d of the brokers complain", r.faults()), culprits
@@ -89,6 +91,26 @@ func (r *Refresher) obstruction() (reason string, culprits []int) {
 		culprits = []int{r.leading()}
 	}
 	return reason, culprits
+}
+
+// beyondNewEpoch reports whether a complaint is of a follower that a new epoch would restrain no further.
+// While its replacement boots, such complaints would otherwise end one working epoch after another.
+func (r *Refresher) beyondNewEpoch(complaint judge.Complaint) bool {
+	if complaint.Accused == 0 || complaint.Accused == r.leading() || complaint.Stuck {
+		return false
+	}
+	return complaint.Kind == peerapi.Complaint_KIND_SILENCE || r.roster.SingleLeader && r.members[complaint.Accused-1].Suspicion >= journal.Suspected
+}
+
+// suspectSilentFollowers queues for replacement those that answer the refresher but not their peers. The
+// rest are left to the rule for dead brokers.
+func (r *Refresher) suspectSilentFollowers() {
+	_, culprits := judge.Weigh(r.standingComplaints(), r.faults(), r.leading())
+	for _, slot := range culprits {
+		if b := r.members[slot-1]; r.answering(b) {
+			r.suspect(b, journal.Suspected, fmt.Sprintf("in epoch %d more than %d of the brokers complain of it", r.roster.Epoch, r.faults()))
+		}
+	}
 }
 
 func (r *Refresher) failEpoch(reason string, culprits []int) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/refresh/internal/judge"
@@ -33,17 +34,18 @@ type watch struct {
 // progress is how a broker keeps up with the ledger.
 type progress struct {
 	// The broker is to reach target, which the cluster had certified at targetSet. It last gained at gained.
-	size, target      uint64
-	targetSet, gained time.Duration
+	certified, held, target uint64
+	targetSet, gained       time.Duration
 }
 
-func (p *progress) note(size, highest uint64, now time.Duration) {
-	if size >= p.target {
+func (p *progress) note(reply *peerapi.PollReply, highest uint64, now time.Duration) {
+	held := min(reply.Size, highest)
+	if reply.Certified >= p.target {
 		p.target, p.targetSet, p.gained = highest, now, now
-	} else if size > p.size {
+	} else if reply.Certified > p.certified || held > p.held {
 		p.gained = now
 	}
-	p.size = max(p.size, size)
+	p.certified, p.held = max(p.certified, min(reply.Certified, highest)), max(p.held, held)
 }
 
 func (r *Refresher) answering(b *broker) bool {
@@ -124,7 +126,7 @@ func (r *Refresher) signs(b *broker) judge.Signs {
 	if b.Suspicion == journal.Proven || b.Quarantined {
 		signs.Condemned = "it is cut off as a proven liar"
 	}
-	if b.progress.size < b.progress.target && r.state.Change == nil {
+	if b.progress.certified < b.progress.target && r.state.Change == nil {
 		signs.Behind, signs.Idle = w.since(b.progress.targetSet), w.since(max(b.progress.gained, r.epoch.began))
 	}
 	if !signs.Hidden || !b.addressed {

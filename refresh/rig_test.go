@@ -1,0 +1,361 @@
+package refresh_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/refresh"
+	"github.com/tocsin/tocsin/refresh/cloud"
+	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/signing"
+)
+
+const (
+	patience = time.Minute
+	election = 100 * time.Millisecond
+	// theRefresher is its name on the network.
+	theRefresher = "refresher"
+)
+
+// A rig is a refresher in a world. In every test it checks that the refresher
+// acts only on what its journal holds, and never shows two rosters for one epoch.
+type rig struct {
+	*world
+	t         *testing.T
+	root      *signing.Root
+	publisher *signing.PrivateKey
+	config    refresh.Config
+	current   *run
+
+	// These are the test's hooks. meddle stands between the refresher and a peer port: it may
+	// fail the call, or make it with send and alter the reply. onEvent returns true to kill the refresher.
+	meddle  atomic.Pointer[func(instance string, request, reply any, send func() error) error]
+	fail    atomic.Pointer[func(call, instance string, spec cloud.Spec) error]
+	onEvent atomic.Pointer[func(refresh.Event) (kill bool)]
+
+	seen    sync.Mutex
+	events  []refresh.Event
+	rosters map[signing.Rank]*signing.Roster
+}
+
+// A run is one life of a refresher.
+type run struct {
+	*refresh.Refresher
+	cancel context.CancelFunc
+	ended  chan struct{}
+	err    error
+}
+
+func set[T any](hook *atomic.Pointer[T], value T) { hook.Store(&value) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// newRig starts nothing. Its brokers are suspected only after delays that an overloaded machine does not cause.
+func newRig(t *testing.T, brokers int) *rig {
+	t.Parallel()
+	r := &rig{t: t, root: must(signing.NewRoot(time.Now())), publisher: signing.GenerateKey(), rosters: map[signing.Rank]*signing.Roster{}}
+	var slots []string
+	for slot := range brokers {
+		slots = append(slots, fmt.Sprintf("slot%d:1", slot+1))
+	}
+	r.world = &world{cluster: must(r.root.Cluster(slots)), before: r.checkCloudCall, servers: map[string]*server{}, listeners: map[string]*listener{}, sides: map[string]int{}}
+	key := r.publisher.Public()
+	r.config = refresh.Config{
+		Cluster: r.cluster, Cloud: r.world, Dir: t.TempDir(),
+		Credentials: r.delegate(1, &api.Genesis{Principals: []*api.Principal{{Name: "tester", Roles: []string{"admin", "publisher"}, Keys: [][]byte{key[:]}}}}),
+		Timeouts:    refresh.Timeouts{Election: election, Stall: 5 * time.Second, Dead: 20 * time.Second},
+	}
+	t.Cleanup(func() {
+		for _, s := range must(r.List(context.Background())) {
+			r.crash(s.Instance, cloud.Stopped)
+		}
+		if t.Failed() {
+			for _, e := range r.history() {
+				t.Log(e.Time.Format("05.000"), e.Kind, e.Epoch, e.Slot, e.Instance, e.Reason)
+			}
+			t.Log(r.report())
+		}
+	})
+	return r
+}
+
+func (r *rig) delegate(serial uint64, genesis *api.Genesis) *signing.Credentials {
+	now := time.Now()
+	return must(r.root.Delegate(signing.Terms{Serial: serial, Generation: 1, Issued: now, Expires: now.AddDate(1, 0, 0), Genesis: genesis}))
+}
+
+// launch starts a refresher with the rig's present configuration.
+func (r *rig) launch() *run {
+	ctx, cancel := context.WithCancel(context.Background())
+	config := r.config
+	config.Seams.DialOptions = []grpc.DialOption{r.dialAs(theRefresher), grpc.WithChainUnaryInterceptor(r.interceptor(config.Dir))}
+	config.OnEvent = func(event refresh.Event) {
+		r.seen.Lock()
+		r.events = append(r.events, event)
+		r.seen.Unlock()
+		if hook := r.onEvent.Load(); hook != nil && (*hook)(event) {
+			cancel()
+		}
+	}
+	life := &run{Refresher: must(refresh.New(config)), cancel: cancel, ended: make(chan struct{})}
+	go func() {
+		defer close(life.ended)
+		life.err = life.Run(ctx)
+	}()
+	r.t.Cleanup(life.kill)
+	r.current = life
+	return life
+}
+
+func (life *run) kill() {
+	life.cancel()
+	<-life.ended
+}
+
+func closed(channel <-chan struct{}) bool {
+	select {
+	case <-channel:
+		return true
+	default:
+		return false
+	}
+}
+
+// start launches a refresher and waits until the cluster has settled.
+func (r *rig) start() *rig {
+	r.t.Helper()
+	life := r.launch()
+	r.eventually("the refresher is ready", func() bool {
+		if closed(life.ended) {
+			r.t.Fatal("the refresher ended:", life.err)
+		}
+		return closed(life.Ready())
+	})
+	r.settle()
+	return r
+}
+
+// refusal returns the error with which a new refresher ends.
+func (r *rig) refusal() string {
+	r.t.Helper()
+	life := r.launch()
+	r.eventually("the refresher ends", func() bool { return closed(life.ended) })
+	return fmt.Sprint(life.err)
+}
+
+func (r *rig) report() *api.Report {
+	if r.current == nil {
+		return nil
+	}
+	return r.current.Report()
+}
+
+// settle waits until all is well and the cloud holds nothing but members and kept suspects.
+func (r *rig) settle() {
+	r.t.Helper()
+	r.eventually("the cluster has settled", func() bool {
+		report := r.report()
+		return report != nil && report.Epoch > 0 && report.Epoch == r.roster().Epoch && report.Activity == "" && !report.SingleLeader && report.Leader != 0 &&
+			!slices.ContainsFunc(report.Slots, func(slot *api.SlotReport) bool { return !slot.Healthy || slot.Queued }) &&
+			len(must(r.List(context.Background()))) == len(report.Slots)+len(report.Kept)
+	})
+}
+
+func (r *rig) eventually(what string, holds func() bool) {
+	r.t.Helper()
+	for began := time.Now(); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Since(began) > patience {
+			r.t.Fatalf("waited %v in vain until %s", patience, what)
+		}
+	}
+}
+
+// heartbeats lets the refresher make so many reports, for a test that expects it to do nothing meanwhile.
+func (r *rig) heartbeats(count int) {
+	r.t.Helper()
+	report := r.report()
+	r.eventually("time has passed", func() bool { return r.report().Time-report.Time >= int64(count)*report.Interval })
+}
+
+func (r *rig) history() []refresh.Event {
+	r.seen.Lock()
+	defer r.seen.Unlock()
+	return slices.Clone(r.events)
+}
+
+// eventsOf returns the events of a kind whose instance or reason contains the text.
+func (r *rig) eventsOf(kind refresh.EventKind, text string) []refresh.Event {
+	return slices.DeleteFunc(r.history(), func(e refresh.Event) bool {
+		return e.Kind != kind || !strings.Contains(e.Instance, text) && !strings.Contains(e.Reason, text)
+	})
+}
+
+func (r *rig) await(kind refresh.EventKind, text string) refresh.Event {
+	r.t.Helper()
+	r.eventually(fmt.Sprintf("there is an event %q about %q", kind, text), func() bool { return len(r.eventsOf(kind, text)) > 0 })
+	return r.eventsOf(kind, text)[0]
+}
+
+func (r *rig) expectNone(kind refresh.EventKind, text string) {
+	r.t.Helper()
+	if events := r.eventsOf(kind, text); len(events) > 0 {
+		r.t.Errorf("unexpected event: %+v", events[0])
+	}
+}
+
+// ask requests a refresh without waiting for it.
+func (r *rig) ask(slot int) {
+	r.t.Helper()
+	ctx, cancel := context.WithCancel(context.Background())
+	r.t.Cleanup(cancel)
+	go r.current.Refresh(ctx, slot) //nolint:errcheck // The test watches the events.
+}
+
+func (r *rig) refresh(slot int) {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if err := r.current.Refresh(ctx, slot); err != nil {
+		r.t.Fatal(err)
+	}
+	r.settle()
+}
+
+// journalled reads a journal as it is on the disk.
+func (r *rig) journalled(dir string) (state journal.State, roster *signing.Roster) {
+	file := struct{ State *journal.State }{&state}
+	if text, err := os.ReadFile(filepath.Join(dir, "journal.json")); err == nil && json.Unmarshal(text, &file) == nil && state.Roster != nil {
+		var signed api.SignedRoster
+		must(0, proto.Unmarshal(state.Roster, &signed))
+		roster = must(r.cluster.VerifyRoster(&signed))
+	}
+	return state, roster
+}
+
+func (r *rig) roster() *signing.Roster {
+	_, roster := r.journalled(r.config.Dir)
+	return roster
+}
+
+func (r *rig) member(slot int) string { return r.roster().Member(slot).Instance }
+
+// follower returns a slot that does not lead, counting such slots from 0.
+func (r *rig) follower(index int) int {
+	return (int(r.report().Leader)+index)%len(r.cluster.Slots) + 1
+}
+
+func (r *rig) interceptor(dir string) grpc.UnaryClientInterceptor {
+	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		r.checkOrder(dir, request)
+		send := func() error { return invoke(ctx, method, request, reply, conn, options...) }
+		if meddle := r.meddle.Load(); meddle != nil && strings.Contains(method, "Control") {
+			return (*meddle)(strings.TrimSuffix(strings.TrimPrefix(conn.Target(), "passthrough:///"), ":1"), request, reply, send)
+		}
+		return send()
+	}
+}
+
+func (r *rig) checkOrder(dir string, request any) {
+	order, ok := request.(interface{ GetRoster() *api.SignedRoster })
+	if !ok {
+		return
+	}
+	sent := must(r.cluster.VerifyRoster(order.GetRoster()))
+	state, stored := r.journalled(dir)
+	_, wedge := request.(*peerapi.WedgeRequest)
+	if stored == nil || sent.Rank().Compare(stored.Rank()) > 0 || wedge && sent.Hash == stored.Hash && state.Change == nil {
+		r.t.Errorf("a %T for epoch %d went out before it was in the journal", request, sent.Epoch)
+	}
+	r.seen.Lock()
+	defer r.seen.Unlock()
+	if earlier := r.rosters[sent.Rank()]; earlier != nil && earlier.Hash != sent.Hash {
+		r.t.Errorf("there are two rosters for epoch %d", sent.Epoch)
+	}
+	r.rosters[sent.Rank()] = sent
+}
+
+func (r *rig) checkCloudCall(call, instance string, spec cloud.Spec) error {
+	state, roster := r.journalled(r.config.Dir)
+	i := slices.IndexFunc(state.Instances, func(known *journal.Instance) bool { return known.Name == instance })
+	switch {
+	case instance == strayName && call == "boot":
+	case i < 0:
+		r.t.Errorf("%s of %s, which is not in the journal", call, instance)
+	case call == "delete" && (state.Instances[i].Role != journal.Discarded || !state.Certified && slices.Contains(state.Anchor, instance)):
+		r.t.Errorf("%s is deleted while epoch %d may need it", instance, roster.Epoch)
+	}
+	if fail := r.fail.Load(); fail != nil {
+		return (*fail)(call, instance, spec)
+	}
+	return nil
+}
+
+func (r *rig) client() *client.Client {
+	connection := must(client.New(r.cluster, client.Options{Key: r.publisher, Timeout: patience, DialOptions: []grpc.DialOption{r.dialAs("client")}}))
+	r.t.Cleanup(func() { connection.Close() })
+	return connection
+}
+
+// load publishes and subscribes until finish is called, which fails the test
+// unless the subscriber has had all that was acknowledged, once and in order.
+func (r *rig) load() (finish func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	r.t.Cleanup(cancel)
+	connection := r.client()
+	subscription := must(connection.Subscribe(ctx, client.Query{}))
+	var stop atomic.Bool
+	var acknowledged, delivered atomic.Int64
+	published := make(chan struct{})
+	failures := make(chan error, 2)
+	go func() {
+		defer close(published)
+		for last := false; !last; time.Sleep(20 * time.Millisecond) {
+			last = stop.Load()
+			if _, err := connection.Publish(ctx, client.Notification{Service: "load", Type: client.ContextChange, Value: client.Number(float64(acknowledged.Load()))}); err != nil {
+				failures <- fmt.Errorf("publishing: %w", err)
+				return
+			}
+			acknowledged.Add(1)
+		}
+	}()
+	go func() {
+		for delivery, err := range subscription.All(ctx) {
+			if want := client.Number(float64(delivered.Load())); err != nil || delivery.Value != want {
+				failures <- fmt.Errorf("expected notification %v, and got %v (%w)", want, delivery.Value, err)
+				return
+			}
+			delivered.Add(1)
+		}
+	}()
+	return func() {
+		r.t.Helper()
+		stop.Store(true)
+		r.eventually("all that was acknowledged is delivered", func() bool {
+			return len(failures) > 0 || closed(published) && delivered.Load() == acknowledged.Load()
+		})
+		if len(failures) > 0 {
+			r.t.Fatal(<-failures)
+		}
+		cancel()
+	}
+}
