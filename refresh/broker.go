@@ -33,8 +33,8 @@ const (
 // Times of type time.Duration are readings of loop.awake.
 type broker struct {
 	*journal.Instance
-	control, public                                  *link.Link
-	enrolling, polling, probing, installing, inCloud job
+	control, public                                           *link.Link
+	enrolling, seeding, polling, probing, installing, inCloud job
 	// tracked is when the refresher learnt that its server exists.
 	tracked time.Duration
 
@@ -103,7 +103,7 @@ func (b *broker) hasNews() {
 
 func (r *Refresher) nextEpoch() uint64 {
 	if r.roster == nil {
-		return 1
+		return r.origin().Epoch + 1
 	}
 	return r.roster.Epoch + 1
 }

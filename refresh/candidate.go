@@ -26,6 +26,8 @@ const (
 type preparation struct {
 	rounds   int
 	caughtUp bool
+	// seeded counts the records of a backup that it has taken.
+	seeded uint64
 	// held is when it was last seen not to be waiting for the cluster.
 	held time.Duration
 }
@@ -38,6 +40,8 @@ func (r *Refresher) prepareCandidates() {
 		}
 		if !b.Enrolled() {
 			r.enrol(b)
+		} else if r.answering(b) && !b.preparation.caughtUp && r.restoring() {
+			r.seed(b)
 		} else if r.answering(b) && !b.preparation.caughtUp {
 			r.follow(b)
 		}

@@ -21,7 +21,9 @@ type Config struct {
 	Credentials *signing.Credentials
 	Cloud       cloud.Cloud
 	// Dir holds the journal and the evidence. Only one refresher can have it open.
-	Dir      string
+	Dir string
+	// Backup is the file that new brokers are given, if the credentials are from `tocsin restore` and the cluster is not founded yet.
+	Backup   string
 	Schedule schedule.Settings
 	Timeouts Timeouts
 	// KeepSuspects is how many evicted suspects to keep, cut off, for forensics. Beyond it the oldest is deleted.

@@ -230,7 +230,7 @@ func (r *Refresher) draft(next []*broker, base signing.Tree) *api.Roster {
 }
 
 func (r *Refresher) semantics(members []*broker) uint32 {
-	current := uint32(1)
+	current := max(1, r.origin().Semantics)
 	if r.roster != nil {
 		current = r.roster.Semantics
 	}

@@ -146,7 +146,7 @@ func (r *Refresher) found() {
 		ready = ready && b != nil && r.prepared(b)
 	}
 	if ready {
-		r.choose(next, signing.Tree{}, nil)
+		r.choose(next, signing.Tree{Size: r.origin().Size, Root: r.origin().Root}, nil)
 	}
 }
 

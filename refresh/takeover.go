@@ -139,6 +139,8 @@ func (r *Refresher) adopt(highest *signing.Roster) error {
 func (r *Refresher) checkSuccession(highest *signing.Roster) error {
 	credentials := r.config.Credentials
 	switch own := credentials.Delegation; {
+	case highest == nil && credentials.Origin != nil:
+		return r.checkBackup()
 	case highest == nil && len(credentials.Genesis.GetPrincipals()) == 0:
 		return errors.New("the cloud has no broker of this cluster, and only the credentials from `tocsin init` can found one: check the cloud's settings")
 	case highest == nil:
@@ -146,7 +148,8 @@ func (r *Refresher) checkSuccession(highest *signing.Roster) error {
 		return fmt.Errorf("the brokers have run under delegation %d, and these credentials (serial %d) come without its journal. "+
 			"If the journal is lost, start with new credentials from `tocsin delegate`", highest.Delegation.Serial, own.Serial)
 	case highest.Delegation.Generation != own.Generation:
-		return fmt.Errorf("the brokers are in generation %d, and the credentials are for generation %d", highest.Delegation.Generation, own.Generation)
+		return fmt.Errorf("the brokers are in generation %d, and the credentials are for generation %d: "+
+			"for a restore, delete the old brokers first with `tocsin refresher --teardown`; otherwise give `tocsin delegate` the right --generation", highest.Delegation.Generation, own.Generation)
 	case len(highest.Members) != len(r.config.Cluster.Slots):
 		return fmt.Errorf("the cluster has %d slots, and the cluster file %d", len(highest.Members), len(r.config.Cluster.Slots))
 	}

@@ -17,6 +17,8 @@ type Credentials struct {
 	// Key signs rosters and orders, and the refresher's own requests.
 	Key     *PrivateKey
 	Genesis *api.Genesis
+	// Origin is set if these credentials are to restore a backup.
+	Origin *Origin
 
 	cluster *Cluster
 	ca      authority
@@ -27,11 +29,12 @@ type credentialsFile struct {
 	Delegation []byte      `json:"delegation"`
 	Signature  []byte      `json:"signature"`
 	Genesis    []byte      `json:"genesis"`
+	Origin     *Origin     `json:"origin,omitempty"`
 	Key        *PrivateKey `json:"key"`
 	CA         authority   `json:"ca"`
 }
 
-func newCredentials(cluster *Cluster, signed *api.SignedDelegation, key *PrivateKey, ca authority, genesis *api.Genesis) (*Credentials, error) {
+func newCredentials(cluster *Cluster, signed *api.SignedDelegation, key *PrivateKey, ca authority, genesis *api.Genesis, origin *Origin) (*Credentials, error) {
 	delegation, err := cluster.VerifyDelegation(signed)
 	if err != nil {
 		return nil, err
@@ -42,7 +45,7 @@ func newCredentials(cluster *Cluster, signed *api.SignedDelegation, key *Private
 	if genesis == nil {
 		genesis = &api.Genesis{}
 	}
-	return &Credentials{delegation, key, genesis, cluster, ca}, nil
+	return &Credentials{delegation, key, genesis, origin, cluster, ca}, nil
 }
 
 // LoadCredentials reads a refresher's credentials file and checks that it belongs to the cluster.
@@ -56,7 +59,7 @@ func (c *Cluster) LoadCredentials(path string) (*Credentials, error) {
 		if err := proto.Unmarshal(file.Genesis, genesis); err != nil {
 			return nil, fmt.Errorf("genesis: %w", err)
 		}
-		return newCredentials(c, &api.SignedDelegation{Body: file.Delegation, Signature: file.Signature}, file.Key, file.CA, genesis)
+		return newCredentials(c, &api.SignedDelegation{Body: file.Delegation, Signature: file.Signature}, file.Key, file.CA, genesis, file.Origin)
 	})
 }
 
@@ -67,7 +70,7 @@ func (c *Credentials) Save(path string) error {
 		return err
 	}
 	signed := c.Delegation.Signed
-	text, err := encodeJSON(credentialsFile{fileHeader{credentialsFormat, formatVersion}, signed.Body, signed.Signature, genesis, c.Key, c.ca})
+	text, err := encodeJSON(credentialsFile{fileHeader{credentialsFormat, formatVersion}, signed.Body, signed.Signature, genesis, c.Origin, c.Key, c.ca})
 	if err != nil {
 		return err
 	}

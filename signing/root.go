@@ -72,6 +72,8 @@ type Terms struct {
 	Expires    time.Time
 	// Genesis is needed only until the cluster has a ledger.
 	Genesis *api.Genesis
+	// Origin takes the place of Genesis for a restore.
+	Origin *Origin
 }
 
 // Delegate makes new keys for a refresher and signs for them.
@@ -93,5 +95,5 @@ func (r *Root) Delegate(terms Terms) (*Credentials, error) {
 		return nil, err
 	}
 	signed := &api.SignedDelegation{Body: body, Signature: r.key.sign(labelDelegation, body)}
-	return newCredentials(&Cluster{ID: r.id, RootKey: r.key.Public()}, signed, key, ca, terms.Genesis)
+	return newCredentials(&Cluster{ID: r.id, RootKey: r.key.Public()}, signed, key, ca, terms.Genesis, terms.Origin)
 }

@@ -20,6 +20,7 @@ const (
 	labelPass       label = "tocsin/v1/pass"
 	labelEnrolment  label = "tocsin/v1/enrolment"
 	labelReader     label = "tocsin/v1/reader"
+	labelExport     label = "tocsin/v1/export"
 	labelChain      label = "tocsin/v1/chain"
 	labelVouch      label = "tocsin/v1/vouch"
 )

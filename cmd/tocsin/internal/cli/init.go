@@ -97,8 +97,7 @@ func delegateCommand() *cobra.Command {
 			terms.Issued = time.Now()
 			terms.Expires = terms.Issued.Add(valid)
 			if terms.Serial == 0 {
-				// The clock rises without anyone having to remember the last serial.
-				terms.Serial = uint64(terms.Issued.UnixMilli())
+				terms.Serial = setup.SerialAt(terms.Issued)
 			}
 			credentials, err := root.Delegate(terms)
 			if err != nil {

@@ -23,6 +23,8 @@ const (
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		// keep sorted
+		backupCommand(),
+		benchCommand(),
 		delegateCommand(),
 		demoCommand(),
 		devCommand(),
@@ -38,6 +40,7 @@ func commands() []*cobra.Command {
 		publishCommand(),
 		refreshCommand(),
 		refresherCommand(),
+		restoreCommand(),
 		sealCommand(),
 		settingsCommand(),
 		simCommand(),

@@ -30,6 +30,7 @@ type File struct {
 	Cluster       string           `yaml:"cluster"`
 	Credentials   string           `yaml:"credentials"`
 	Dir           string           `yaml:"dir"`
+	Backup        string           `yaml:"backup"`
 	MetricsListen string           `yaml:"metrics_listen"`
 	KeepSuspects  int              `yaml:"keep_suspects"`
 	Schedule      Schedule         `yaml:"schedule"`
@@ -87,7 +88,7 @@ func Load(path string) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	for _, name := range append([]*string{&file.Cluster, &file.Credentials, &file.Dir}, file.Cloud.paths()...) {
+	for _, name := range append([]*string{&file.Cluster, &file.Credentials, &file.Dir, &file.Backup}, file.Cloud.paths()...) {
 		if *name != "" && !filepath.IsAbs(*name) {
 			*name = filepath.Join(filepath.Dir(path), *name)
 		}
@@ -132,7 +133,7 @@ func parse(text []byte) (*File, error) {
 // Open loads what the file names. It does not call the cloud.
 func (f *File) Open() (config refresh.Config, err error) {
 	s := f.Schedule
-	config = refresh.Config{Dir: f.Dir, Timeouts: f.Timeouts, KeepSuspects: f.KeepSuspects, Schedule: schedule.Settings{
+	config = refresh.Config{Dir: f.Dir, Backup: f.Backup, Timeouts: f.Timeouts, KeepSuspects: f.KeepSuspects, Schedule: schedule.Settings{
 		Interval: time.Duration(*s.Interval), Jitter: s.Jitter, Order: s.Order, MaxAge: s.MaxAge, ReplaceTime: s.ReplaceTime, Images: s.Images, Zones: s.Zones,
 	}}
 	if config.Cluster, err = signing.LoadCluster(f.Cluster); err != nil {

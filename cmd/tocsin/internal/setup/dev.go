@@ -148,6 +148,7 @@ func (d *Dev) CheckPorts(ctx context.Context, processes cloud.Cloud) error {
 func (d *Dev) Settings(interval settings.Interval) *settings.File {
 	return &settings.File{
 		Cluster: filepath.Join(d.Dir, ClusterFile), Credentials: filepath.Join(d.Dir, CredentialsFile), Dir: filepath.Join(d.Dir, DevJournalDir),
+		Backup:        filepath.Join(d.Dir, BackupFile),
 		MetricsListen: d.Address(DevMetricsPort),
 		Schedule:      settings.Schedule{Interval: &interval, ReplaceTime: devReplacement},
 		Timeouts:      refresh.Timeouts{Election: devElection, Boot: devBoot},

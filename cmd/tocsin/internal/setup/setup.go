@@ -23,6 +23,8 @@ const (
 	PublisherFile   = "publisher.key"
 	CAFile          = "ca.pem"
 	ClusterFile     = "cluster.json"
+	// BackupFile is written by Restore alone.
+	BackupFile = "restore.backup"
 )
 
 // CheckSlots says what is wrong with a list of public addresses, if anything.
@@ -62,10 +64,14 @@ func Found(dir string, slots []string, valid time.Duration) error {
 	}
 	return saveAll(dir, []file{
 		{RootFile, root.Save}, {CredentialsFile, credentials.Save}, {AdminKeyFile, admin.Save}, {PublisherFile, publisher.Save},
-		{CAFile, func(path string) error { return os.WriteFile(path, []byte(cluster.CA), 0o644) }}, //nolint:gosec // It is public.
+		caFile(cluster),
 		// It comes last, so a folder that has it is complete.
 		{ClusterFile, cluster.Save},
 	})
+}
+
+func caFile(cluster *signing.Cluster) file {
+	return file{CAFile, func(path string) error { return os.WriteFile(path, []byte(cluster.CA), 0o644) }} //nolint:gosec // It is public.
 }
 
 func principal(role string, key *signing.PrivateKey) *api.Principal {
