@@ -18,8 +18,8 @@ import (
 
 // Test clusters keep below the ports that systems give to outgoing connections.
 const (
-	lowestPort  = 21000
-	highestPort = 32000
+	lowestPort  = 12000
+	highestPort = 20000
 )
 
 // sharedDir is common to all of a user's test processes.
