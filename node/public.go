@@ -76,6 +76,7 @@ func (n *Node) serveWhileMember(ctx context.Context, listener net.Listener) erro
 	server := grpc.NewServer(append(serve.ServerOptions(n.certificate), n.config.Seams.ServerOptions...)...)
 	checks := health.NewServer()
 	api.RegisterBrokerServer(server, n.service)
+	api.RegisterBackupServer(server, serve.NewBackups(n.service, n.replica))
 	grpc_health_v1.RegisterHealthServer(server, checks)
 	reflection.Register(server)
 	view := n.replica.View()
