@@ -23,6 +23,7 @@ const (
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		// keep sorted
+		auditCommand(),
 		backupCommand(),
 		benchCommand(),
 		delegateCommand(),
@@ -47,6 +48,7 @@ func commands() []*cobra.Command {
 		statusCommand(),
 		subscribeCommand(),
 		subscriptionsCommand(),
+		usageCommand(),
 		verifyCommand(),
 	}
 }

@@ -17,15 +17,19 @@ import (
 // selectionFlags are what `subscribe` and `latest` share.
 type selectionFlags struct {
 	identityFlags
+	sealing         sealingFlags
 	query           client.Query
 	topic, from, to string
 	attributes      []string
 	json            bool
 	timeout         time.Duration
+	// unopened is told of each delivery that stays sealed.
+	unopened func(*client.Delivery)
 }
 
 func (f *selectionFlags) bind(command *cobra.Command, from, to string) {
 	f.identityFlags.bind(command)
+	f.sealing.bindReader(command)
 	flags := command.Flags()
 	flags.StringVar(&f.query.Channel, "channel", client.DefaultChannel, "the `channel` to read")
 	flags.StringVar(&f.query.Service, "service", "", "only this `service`")
@@ -47,7 +51,7 @@ func (f *selectionFlags) bind(command *cobra.Command, from, to string) {
 func (f *selectionFlags) parse(command *cobra.Command) (query client.Query, err error) {
 	query, given := f.query, command.Flags().Changed
 	// An unset shell variable must not silently widen a filter or move a start.
-	for _, name := range []string{"channel", "service", "type", "subtype", "topic", "where", "during", "not-during", "from", "to", "name"} {
+	for _, name := range []string{"channel", "service", "type", "subtype", "topic", "where", "during", "not-during", "from", "to", "name", "seal-key", "seal-group"} {
 		if given(name) && strings.TrimSpace(command.Flags().Lookup(name).Value.String()) == "" {
 			return query, usagef("--%s is empty", name)
 		}
@@ -79,11 +83,18 @@ func (f *selectionFlags) parse(command *cobra.Command) (query client.Query, err 
 	query.OnNotice = func(notice client.Notice) {
 		fmt.Fprintf(command.ErrOrStderr(), "%s: %s\n", command.CommandPath(), printable(notice.String()))
 	}
-	return query, nil
+	f.unopened = func(d *client.Delivery) {
+		fmt.Fprintf(command.ErrOrStderr(), "%s: offset %d stays sealed: %s\n", command.CommandPath(), d.Offset, printable(d.OpenError.Error()))
+	}
+	f.box, err = f.sealing.opener()
+	return query, err
 }
 
 // print writes one delivery on one line.
 func (f *selectionFlags) print(out *bufio.Writer, d *client.Delivery) error {
+	if d.OpenError != nil {
+		f.unopened(d)
+	}
 	if !f.json {
 		_, err := out.WriteString(describeDelivery(d) + "\n")
 		return err
@@ -113,7 +124,7 @@ func describeDelivery(d *client.Delivery) string {
 	for _, mark := range []struct {
 		set  bool
 		text string
-	}{{d.Sealed != nil, "(sealed)"}, {d.Replayed, "(replayed)"}, {d.Transformed, "(transformed)"}, {d.SignedBy != nil, "(signature checked)"}} {
+	}{{d.Sealed != nil, "(sealed)"}, {d.Opened, "(opened)"}, {d.Replayed, "(replayed)"}, {d.Transformed, "(transformed)"}, {d.SignedBy != nil, "(signature checked)"}} {
 		if mark.set {
 			fields = append(fields, mark.text)
 		}
