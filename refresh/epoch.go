@@ -1,6 +1,7 @@
 package refresh
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -54,7 +55,8 @@ func (r *Refresher) beginEpoch(roster *signing.Roster) {
 
 // endEpoch journals the intent to wedge. From here on the epoch will end, whatever happens.
 func (r *Refresher) endEpoch(reason string, failed bool) {
-	r.state.Change = &journal.Change{Reason: reason, Failed: failed, Leader: r.leading()}
+	// If nobody came to lead, the rotation goes on from the slot that was to.
+	r.state.Change = &journal.Change{Reason: reason, Failed: failed, Leader: cmp.Or(r.leading(), r.roster.Leader)}
 	r.commit()
 	r.emit(Event{Kind: Wedging, Epoch: r.roster.Epoch, Reason: reason})
 	r.changeEpoch()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/refresh"
+	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -49,17 +50,12 @@ func TestEpochsFailInARow(t *testing.T) {
 	r.settle()
 	finish()
 
-	// Suspected leaders had replacements ready, but no lock was made, so only one slot could change.
 	anchor := blocked.Load()
 	var leaders []int
 	for epoch := anchor.Epoch + 1; epoch <= last; epoch++ {
 		r.seen.Lock()
 		roster := r.rosters[signing.Rank{Delegation: 1, Epoch: epoch}]
 		r.seen.Unlock()
-		changed := slices.DeleteFunc(slices.Clone(roster.Members), func(m signing.Member) bool { return m.Instance == anchor.Member(m.Slot).Instance })
-		if len(changed) > 1 {
-			t.Errorf("epoch %d differs in %d slots from the last with a lock", epoch, len(changed))
-		}
 		if epoch > anchor.Epoch+1 && (!roster.SingleLeader || roster.Leader == leaders[len(leaders)-1]) {
 			t.Errorf("epoch %d follows a failure, and has leader %d (single: %v) after %v", epoch, roster.Leader, roster.SingleLeader, leaders)
 		}
@@ -73,6 +69,34 @@ func TestEpochsFailInARow(t *testing.T) {
 		t.Error("the third epoch was not given twice and twice again the time of the first")
 	}
 	r.eventually("the failures are forgotten", func() bool { return r.report().FailedEpochs == 0 })
+}
+
+func TestFailedEpochsRetireNoSecondHolderOfTheBase(t *testing.T) {
+	r := newRig(t, 4)
+	r.config.Timeouts.Stall = 400 * time.Millisecond
+	r.start()
+	finish := r.load()
+	var reopened atomic.Bool
+	set(&r.meddle, func(_ string, request, _ any, send func() error) error {
+		if _, install := request.(*peerapi.InstallRequest); install && !reopened.Load() {
+			return errors.New("lost")
+		}
+		return send()
+	})
+	first, second := r.member(1), r.member(2)
+	r.ask(1)
+	r.await(refresh.Evicted, first)
+	r.crash(second, cloud.Stopped)
+	r.await(refresh.Enrolled, r.await(refresh.Planned, "dead").Instance)
+	// The replacement for the dead broker is ready at the latest when the epoch after this one ends.
+	epoch := r.roster().Epoch
+	r.eventually("two more epochs have failed", func() bool { return r.roster().Epoch >= epoch+2 })
+	r.expectNone(refresh.Evicted, second)
+	r.expectNone(refresh.Deleted, first)
+	reopened.Store(true)
+	r.await(refresh.Deleted, first)
+	r.await(refresh.Deleted, second)
+	finish()
 }
 
 func TestMemberWithoutAKeyIsListedWithOneOnceItIsBack(t *testing.T) {

@@ -196,8 +196,8 @@ func TestFailedBootsBackOffAndLeakNothing(t *testing.T) {
 	r.ask(2)
 	r.eventually("four boots have failed", func() bool { return len(r.eventsOf(refresh.BootFailed, "no valid host")) >= 4 })
 	r.eventually("the report says why", func() bool { return strings.Contains(r.report().Overdue, "no valid host") })
-	failures := r.eventsOf(refresh.BootFailed, "")
-	if waited := failures[3].Time.Sub(failures[2].Time); waited < 4*election {
+	boots := r.eventsOf(refresh.Planned, "requested")
+	if waited := boots[3].Time.Sub(boots[2].Time); waited < 4*election {
 		t.Errorf("the fourth boot came %v after the third", waited)
 	}
 	if report := r.report(); !strings.HasSuffix(report.LastCloudError, "no valid host [2J") || r.member(2) != old || len(must(r.List(t.Context()))) > 5 {

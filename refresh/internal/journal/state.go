@@ -42,7 +42,7 @@ type Change struct {
 	Reason string `json:"reason"`
 	// Failed epochs are not drained, and are followed by one with a single leader.
 	Failed bool `json:"failed,omitempty"`
-	// Leader is the slot that led, or 0.
+	// Leader is the slot that led, or was to.
 	Leader int `json:"leader,omitempty"`
 }
 
