@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/tocsin/tocsin/api"
@@ -42,6 +43,8 @@ type broker struct {
 	reply            *peerapi.PollReply
 	problem          string
 	heard, roundTrip time.Duration
+	// refuses is true if it turned the last poll's credentials down.
+	refuses bool
 	// askAgain is set if there is news for it that the poll in flight does not carry.
 	askAgain bool
 	// nextKey is its signing key for nextKeyEpoch.
@@ -156,8 +159,10 @@ func (r *Refresher) poll(b *broker) {
 		took = time.Since(began)
 		return err
 	}, func(err error) {
+		b.refuses = status.Code(err) == codes.PermissionDenied
 		if err != nil {
 			b.problem = words(err)
+			r.checkRefused(b)
 			return
 		}
 		b.reply, b.problem, b.heard, b.roundTrip = reply, "", r.awake, took
@@ -252,6 +257,19 @@ func (r *Refresher) checkSuperseded(signed *api.SignedRoster) {
 	if r.roster == nil || other.Rank().Compare(r.roster.Rank()) >= 0 {
 		r.fail(fmt.Errorf("a broker holds epoch %d of delegation %d, which this journal did not sign: another refresher has run since. "+
 			"To take over, start with credentials from `tocsin delegate`", other.Epoch, other.Delegation.Serial))
+	}
+}
+
+// checkRefused stops the refresher once an honest member is sure to have turned its credentials down.
+func (r *Refresher) checkRefused(latest *broker) {
+	refusals := 0
+	for _, b := range r.members {
+		if b.refuses {
+			refusals++
+		}
+	}
+	if latest.refuses && refusals > r.faults() {
+		r.fail(fmt.Errorf("the brokers no longer obey these credentials: %s", latest.problem))
 	}
 }
 

@@ -124,11 +124,18 @@ func (c Config) validate() error {
 	if _, err := c.Cluster.VerifyDelegation(c.Credentials.Delegation.Signed); err != nil {
 		return err
 	}
-	if expires := c.Credentials.Delegation.Expires; !c.Seams.Now().Before(expires) {
-		return fmt.Errorf("the delegation expired on %s: make a new one with `tocsin delegate`", expires.UTC().Format(time.DateOnly))
+	if err := c.checkExpiry(); err != nil {
+		return err
 	}
 	if c.KeepSuspects < 0 {
 		return fmt.Errorf("the number of suspects to keep cannot be %d", c.KeepSuspects)
 	}
 	return errors.Join(c.Timeouts.validate(), c.Schedule.Validate(len(c.Cluster.Slots)))
+}
+
+func (c Config) checkExpiry() error {
+	if expires := c.Credentials.Delegation.Expires; !c.Seams.Now().Before(expires) {
+		return fmt.Errorf("the delegation expired on %s: make a new one with `tocsin delegate`", expires.UTC().Format(time.DateOnly))
+	}
+	return nil
 }

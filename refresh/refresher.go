@@ -130,6 +130,11 @@ func (r *Refresher) resume() error {
 		if err != nil {
 			return fmt.Errorf("the journal's roster: %w", err)
 		}
+		// This comes before any call, as the first would make the brokers refuse the credentials that work.
+		if generation := r.roster.Delegation.Generation; generation != delegation.Generation {
+			return fmt.Errorf("the journal in %s is of generation %d, and the credentials are for generation %d: "+
+				"a restore needs an empty folder, and a renewal needs `tocsin delegate --generation %[2]d`", r.config.Dir, generation, delegation.Generation)
+		}
 	}
 	for _, instance := range r.state.Instances {
 		r.brokers = append(r.brokers, &broker{Instance: instance})
@@ -152,6 +157,9 @@ func (r *Refresher) reconcile() {
 		steps = []func(){r.list, r.takeOver, r.report}
 	} else if r.roster == nil {
 		steps = []func(){r.list, r.prepareCandidates, r.cleanUp, r.report, r.pollAll, r.found}
+	}
+	if err := r.config.checkExpiry(); err != nil {
+		r.fail(err)
 	}
 	for _, step := range steps {
 		if r.ctx.Err() == nil {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api/peerapi"
@@ -20,8 +22,8 @@ import (
 type takeover struct {
 	calls map[string]*job
 	heard map[string]judge.Fenced
-	// waiting says what for.
-	waiting string
+	// waiting says what for, and refusal is what a server that turned the credentials down last said.
+	waiting, refusal string
 }
 
 func (r *Refresher) takeOver() {
@@ -43,6 +45,9 @@ func (r *Refresher) takeOver() {
 	slices.Sort(listed)
 	highest, err := judge.TakeOver(listed, t.heard, r.roster, r.faults())
 	if err != nil {
+		if t.refusal != "" {
+			err = fmt.Errorf("%w; one says: %s", err, t.refusal)
+		}
 		if t.waiting != err.Error() && r.awake > r.timeouts.Stall {
 			t.waiting = err.Error()
 			r.config.Logger.Warn("cannot take over yet", "reason", t.waiting)
@@ -79,6 +84,8 @@ func (r *Refresher) fence(server cloud.Server) {
 	}, func(err error) {
 		if err == nil {
 			t.heard[server.Instance] = fenced
+		} else if status.Code(err) == codes.PermissionDenied {
+			t.refusal = words(err)
 		}
 	})
 }
@@ -149,7 +156,7 @@ func (r *Refresher) checkSuccession(highest *signing.Roster) error {
 			"If the journal is lost, start with new credentials from `tocsin delegate`", highest.Delegation.Serial, own.Serial)
 	case highest.Delegation.Generation != own.Generation:
 		return fmt.Errorf("the brokers are in generation %d, and the credentials are for generation %d: "+
-			"for a restore, delete the old brokers first with `tocsin refresher --teardown`; otherwise give `tocsin delegate` the right --generation", highest.Delegation.Generation, own.Generation)
+			"for a restore, delete the old brokers first with `tocsin refresher --teardown`; otherwise use `tocsin delegate --generation %[1]d`", highest.Delegation.Generation, own.Generation)
 	case len(highest.Members) != len(r.config.Cluster.Slots):
 		return fmt.Errorf("the cluster has %d slots, and the cluster file %d", len(highest.Members), len(r.config.Cluster.Slots))
 	}

@@ -2,6 +2,7 @@ package refresh_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/refresh"
+	"github.com/tocsin/tocsin/signing"
 )
 
 func (r *rig) expectRefusal(text string) {
@@ -63,11 +65,11 @@ func TestNewDelegationFencesARefresherThatStillRuns(t *testing.T) {
 	// The rig's checks of cloud calls now go by the new journal, so any that the old refresher made would fail the test.
 	r.config.Dir, r.config.Credentials = t.TempDir(), r.delegate(2, nil)
 	r.start().refresh(2)
-	r.eventually("the old refresher has lost every broker", func() bool {
-		return closed(old.ended) || !slices.ContainsFunc(old.Report().Slots, func(slot *api.SlotReport) bool { return slot.Healthy })
-	})
+	r.eventually("the old refresher ends", func() bool { return closed(old.ended) })
+	if !strings.Contains(fmt.Sprint(old.err), "superseded by 2") {
+		t.Errorf("it ended with %v", old.err)
+	}
 	finish()
-	old.kill()
 	r.current.kill()
 	r.config.Credentials = oldConfig.Credentials
 	r.expectRefusal("serial 2")
@@ -85,6 +87,39 @@ func TestRotationKeepsTheJournal(t *testing.T) {
 		t.Errorf("epoch %d of delegation %d follows epoch %d", after.Epoch, after.Delegation.Serial, before.Epoch)
 	}
 	finish()
+}
+
+func TestWrongCredentialsAreNamedAndDoNoHarm(t *testing.T) {
+	r := newRig(t, 4)
+	r.config.Credentials = r.delegate(5, r.config.Credentials.Genesis)
+	r.start().current.kill()
+	right, now := r.config, time.Now()
+	r.config.Credentials = must(r.root.Delegate(signing.Terms{Serial: 6, Generation: 2, Issued: now, Expires: now.Add(time.Hour)}))
+	r.expectRefusal("tocsin delegate --generation 1")
+
+	r.config.Dir, r.config.Credentials, r.config.Timeouts.Stall = t.TempDir(), r.delegate(4, nil), time.Second
+	r.launch()
+	r.eventually("it names the serial to exceed", func() bool { return strings.Contains(r.report().GetActivity(), "superseded by 5") })
+	r.current.kill()
+
+	r.config = right
+	r.start().refresh(1)
+}
+
+func TestClusterServesAgainAfterItsDelegationHasExpired(t *testing.T) {
+	r := newRig(t, 4).start()
+	r.load()()
+	r.current.kill()
+	// Brokers and clients keep real time, so the delegation has to be short, and long enough for this machine.
+	for life := time.Second; r.roster().Delegation.Serial == 1; life *= 2 {
+		now := time.Now()
+		r.config.Credentials = must(r.root.Delegate(signing.Terms{Serial: uint64(life), Generation: 1, Issued: now, Expires: now.Add(life)}))
+		if refusal := r.refusal(); !strings.Contains(refusal, "expired") {
+			t.Fatal("the refresher ended with", refusal)
+		}
+	}
+	r.config.Credentials = r.delegate(uint64(time.Hour), nil)
+	r.start().load()()
 }
 
 func TestJournalFromABackupIsRefused(t *testing.T) {

@@ -77,15 +77,20 @@ func delegateCommand() *cobra.Command {
 	var terms signing.Terms
 	var valid time.Duration
 	command := &cobra.Command{
-		Use:   "delegate --root FILE --out FILE",
+		Use:   "delegate --root FILE --generation N --out FILE",
 		Short: "Make new credentials for the refresher",
 		Long: "Make new credentials for the refresher: before the old ones expire, after its journal is lost, or when its key may be stolen.\n" +
 			"Once a refresher has started with them, the brokers obey no earlier ones.",
+		Example: "  tocsin delegate --root root.json --generation 1 --out renewed.json",
 		GroupID: groupOperate,
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if rootPath == "" || out == "" {
 				return usagef("--root and --out are required")
+			}
+			if terms.Generation == 0 {
+				// The root file is offline and knows of no restore, so any default could be wrong.
+				return usagef("--generation is required: it is 1 until the first restore, and `tocsin status` shows it")
 			}
 			if err := checkValidity(valid); err != nil {
 				return err
@@ -106,7 +111,7 @@ func delegateCommand() *cobra.Command {
 			if err := credentials.Save(out); err != nil {
 				return err
 			}
-			_, err = fmt.Fprintf(command.OutOrStdout(), "%s: serial %d, until %s\n", out, terms.Serial, terms.Expires.UTC().Format(time.DateOnly))
+			_, err = fmt.Fprintf(command.OutOrStdout(), "%s: generation %d, serial %d, until %s\n", out, terms.Generation, terms.Serial, terms.Expires.UTC().Format(time.DateOnly))
 			return err
 		},
 	}
@@ -114,6 +119,6 @@ func delegateCommand() *cobra.Command {
 	command.Flags().StringVar(&out, "out", "", "the credentials `file` to write, which must not exist")
 	command.Flags().DurationVar(&valid, "valid", defaultDelegation, "how long the credentials last")
 	command.Flags().Uint64Var(&terms.Serial, "serial", 0, "a `number` above that of all earlier credentials (default: the time in milliseconds)")
-	command.Flags().Uint64Var(&terms.Generation, "generation", 1, "the cluster's generation, which rises with each restore")
+	command.Flags().Uint64Var(&terms.Generation, "generation", 0, "the `number` that tocsin status shows, which rises with each restore")
 	return command
 }

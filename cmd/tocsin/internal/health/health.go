@@ -15,7 +15,10 @@ const missedHeartbeats = 5
 
 // A Summary is the state of a cluster. Its JSON form is the output of `tocsin status --json`.
 type Summary struct {
-	Epoch uint64 `json:"epoch"`
+	Epoch      uint64 `json:"epoch"`
+	Generation uint64 `json:"generation"`
+	// Credentials are those under which the roster was signed.
+	Credentials Credentials `json:"credentials"`
 	// Leader is a slot, or 0.
 	Leader       int  `json:"leader"`
 	SingleLeader bool `json:"single_leader"`
@@ -28,6 +31,12 @@ type Summary struct {
 	Refresher *Refresher `json:"refresher"`
 
 	now time.Time
+}
+
+// Credentials describe a delegation to a refresher.
+type Credentials struct {
+	Serial  uint64    `json:"serial"`
+	Expires time.Time `json:"expires"`
 }
 
 // A Broker is the member in one slot.
@@ -90,6 +99,7 @@ func Summarise(status *client.Status) *Summary {
 	roster, report := status.Roster, status.Report
 	s := &Summary{
 		Epoch: roster.Epoch, Leader: status.Leader, SingleLeader: roster.SingleLeader,
+		Generation: roster.Delegation.Generation, Credentials: Credentials{roster.Delegation.Serial, roster.Delegation.Expires.UTC()},
 		Problems: []string{}, Warnings: append([]string{}, report.GetWarnings()...), now: status.Time,
 	}
 	if s.now.IsZero() {

@@ -39,6 +39,7 @@ func (s *Summary) WriteTable(out io.Writer, escape func(string) string) error {
 		row(fmt.Sprint(b.Slot), b.Instance, b.Address, span(time.Duration(b.AgeSeconds*float64(time.Second))), state, fmt.Sprint(b.Lag), cmp.Or(b.Suspicion, "-"))
 	}
 	row()
+	row("Credentials:", fmt.Sprintf("generation %d, serial %d, until %s", s.Generation, s.Credentials.Serial, s.Credentials.Expires.Format(time.DateOnly)))
 	s.refresherRows(row)
 	for _, warning := range s.Warnings {
 		row("Warning:", warning)
