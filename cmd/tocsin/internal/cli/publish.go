@@ -24,6 +24,7 @@ type publishFlags struct {
 	decimal, dateOrder, zone   string
 	headerLine, fromLine       int
 	asJSON, dryRun             bool
+	timeout                    time.Duration
 }
 
 // publishFields are the flags that give a field, or its default in a file.
@@ -73,6 +74,7 @@ columns become attributes, and the flags give defaults. A cell is text unless --
 	flags.StringVar(&f.receipts, "receipts", "", "append a receipt for each published notification to this `file`")
 	flags.BoolVar(&f.asJSON, "json", false, "print each notification's outcome as a line of JSON")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the notifications as JSON Lines, and send nothing")
+	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "how long to wait for a quorum before the outcome is unknown")
 	f.sealing.bindPublisher(command)
 	f.identity.bind(command)
 	return command
@@ -97,7 +99,7 @@ func (f *publishFlags) run(command *cobra.Command) error {
 		}
 		return input.print(command.OutOrStdout())
 	}
-	connection, err := f.identity.connect(true)
+	connection, err := f.identity.connectWithin(true, f.timeout)
 	if err != nil {
 		return err
 	}
