@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 )
 
 const clusterFormat = "tocsin-cluster"
@@ -95,6 +96,9 @@ func (c *Cluster) validate() error {
 	for i, address := range c.Slots {
 		if _, _, err := net.SplitHostPort(address); err != nil {
 			return fmt.Errorf("slot %d: %w", i+1, err)
+		}
+		if first := slices.Index(c.Slots, address); first < i {
+			return fmt.Errorf("slots %d and %d have one address, %q", first+1, i+1, address)
 		}
 	}
 	return nil

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxFileBytes bounds a key, cluster or credentials file.
@@ -35,14 +38,14 @@ func load[T any](path string, parse func([]byte) (*T, error)) (*T, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	if err != nil {
 		return nil, err
 	}
 	if len(text) > maxFileBytes {
 		return nil, fmt.Errorf("%s: larger than the limit of %d bytes", path, maxFileBytes)
 	}
-	value, err := parse(bytes.TrimPrefix(text, []byte("\uFEFF")))
+	value, err := parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -76,6 +79,9 @@ func encodeJSON(value any) ([]byte, error) {
 func decodeJSON(text []byte, format string, value any) error {
 	var header fileHeader
 	if err := json.Unmarshal(text, &header); err != nil {
+		if syntax := new(json.SyntaxError); errors.As(err, &syntax) {
+			err = fmt.Errorf("line %d: %w", 1+bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n")), err)
+		}
 		return fmt.Errorf("not a %s file: %w", format, err)
 	}
 	if header.Format != format {

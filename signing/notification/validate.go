@@ -25,7 +25,7 @@ const (
 	// MaxNameBytes bounds a service, type, subtype, id or attribute name.
 	MaxNameBytes  = 4096
 	MaxAttributes = 256
-	MaxJSONDepth  = 100
+	maxJSONDepth  = 100
 )
 
 // BuiltIn reports whether a type is one of the six that need no policy.
@@ -99,8 +99,8 @@ func (v *Value) validate() error {
 		return errors.New("is required")
 	case v.Kind == Number && (math.IsNaN(v.Number) || math.IsInf(v.Number, 0)):
 		return errors.New("is not a finite number")
-	case v.Kind == JSON && jsonDepth(v.Text) > MaxJSONDepth:
-		return fmt.Errorf("nests deeper than the limit of %d", MaxJSONDepth)
+	case v.Kind == JSON && jsonDepth(v.Text) > maxJSONDepth:
+		return fmt.Errorf("nests deeper than the limit of %d", maxJSONDepth)
 	case v.Kind == JSON && !json.Valid(v.Text):
 		return errors.New("is not valid JSON")
 	}

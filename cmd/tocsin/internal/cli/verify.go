@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/signing"
@@ -65,7 +67,7 @@ type receiptVerdict struct {
 
 func verifyReceipts(command *cobra.Command, cluster *signing.Cluster, name string, input io.Reader, asJSON bool) error {
 	verifier, encoder := client.NewVerifier(cluster), json.NewEncoder(command.OutOrStdout())
-	lines := bufio.NewScanner(input)
+	lines := bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxReceiptBytes)
 	outcomes := map[client.Outcome]int{}
 	line, total, failed := 0, 0, 0
@@ -74,7 +76,7 @@ func verifyReceipts(command *cobra.Command, cluster *signing.Cluster, name strin
 			return err
 		}
 		line++
-		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\uFEFF")))
+		text := bytes.TrimSpace(lines.Bytes())
 		if len(text) == 0 {
 			continue
 		}
