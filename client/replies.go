@@ -90,7 +90,7 @@ func (s *sender) settle(b *batch, roster *signing.Roster, receipt *api.Receipt) 
 	return nil
 }
 
-// deferred pauses one route. A deferral proves nothing, so silence is timed as if it had not come.
+// deferred pauses one route. One deferral proves nothing, so silence is timed as if it had not come.
 func (s *sender) deferred(r *route, b *batch, deferral *api.Deferral) *halt {
 	r.trouble = fmt.Sprintf("%.200q", deferral.GetReason()+": "+deferral.GetDetail())
 	r.sent = min(r.sent, b.request.Body.Sequence-1)
@@ -98,20 +98,36 @@ func (s *sender) deferred(r *route, b *batch, deferral *api.Deferral) *halt {
 	if now := time.Now(); now.After(r.resume) {
 		r.resume = now.Add(pause)
 	}
+	if deferral.GetReason() == "rate_limited" && b == s.inFlight[0] {
+		s.heldBack(r)
+	}
 	if deferral.GetReason() == "rate_limited" || deferral.GetReason() == "busy" {
 		return nil
 	}
 	s.everyone, r.expired = true, deferral.GetReason() == "stream_expired"
-	expired := 0
-	for _, other := range s.routes {
-		if other.expired {
-			expired++
-		}
-	}
-	if expired > (s.client.slots()-1)/3 {
+	if s.anHonestRoute(func(other *route) bool { return other.expired }) {
 		return &halt{Unknown, &Error{ErrUnknown, "stream_expired", "the cluster has forgotten this stream, and cannot say what became of the request"}}
 	}
 	return nil
+}
+
+// heldBack restarts the timeout when it is the policy's rate that delays the oldest request, and no outage.
+func (s *sender) heldBack(r *route) {
+	r.limited = time.Now()
+	if s.anHonestRoute(func(other *route) bool { return other.limited.After(s.progress) }) {
+		s.progress = r.limited
+	}
+}
+
+// anHonestRoute reports whether something holds of more routes than can be faulty.
+func (s *sender) anHonestRoute(holds func(*route) bool) bool {
+	count := 0
+	for _, r := range s.routes {
+		if holds(r) {
+			count++
+		}
+	}
+	return count > (s.client.slots()-1)/3
 }
 
 // rejected notes one broker's rejection, and asks the others.

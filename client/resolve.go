@@ -48,6 +48,16 @@ func (c *Client) findMoment(ctx context.Context) (moment, error) {
 	return moment{}, c.unavailable(ctx, reasonStale, last.trouble())
 }
 
+// checkReached fails for a cursor that this ledger cannot have given. A broker would take it for its own lag, and wait.
+func (m moment) checkReached(positions ...Position) error {
+	for _, p := range positions {
+		if p.kind == atCursor && p.cursor.generation == m.generation && p.cursor.record > m.now {
+			return &Error{ErrInvalid, "bad_cursor", p.cursor.String() + " lies beyond the end of the ledger: is it from another cluster?"}
+		}
+	}
+	return nil
+}
+
 // bound returns a position as every broker is to see it. A signed subscription has a now of its own: its record.
 func (m moment) bound(p Position, signed bool) *api.Bound {
 	atRecord := func(record uint64) *api.Bound {

@@ -64,6 +64,8 @@ type route struct {
 	troubleSince time.Time
 	trouble      string
 	expired      bool
+	// limited is when it last held the oldest request back for its rate.
+	limited time.Time
 }
 
 // A halt ends a publisher, with the outcome of the requests that were in flight.

@@ -42,6 +42,9 @@ func (c *Client) subscribe(ctx context.Context, query *Query, signed, latest boo
 		return nil, errNeedsKey
 	}
 	m, err := c.findMoment(ctx)
+	if err == nil {
+		err = m.checkReached(query.From, query.To)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // deliveryKeys are what delivery adds. A row that has both a cursor and an offset loses them.
-var deliveryKeys = []string{"offset", "time", "publisher", "cursor", "replayed", "transformed", "signed_by"}
+var deliveryKeys = []string{"offset", "time", "publisher", "cursor", "replayed", "transformed", "opened", "signed_by"}
 
 // jsonLines reads one object a line. It uses jsontext because encoding/json
 // would let a repeated key win, and replace broken text, without a word.
