@@ -58,12 +58,14 @@ type Gateway struct {
 	stop    context.CancelFunc
 	tasks   sync.WaitGroup
 	failed  chan error
+	// release lets another gateway use the state folder.
+	release func()
 }
 
 // Start listens, and returns once the start of every webhook and bridge is fixed. The context
 // bounds only that. A gateway with no callers and no outputs does not use its client.
 func Start(ctx context.Context, c *client.Client, options Options) (*Gateway, error) {
-	g := &Gateway{client: c, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), failed: make(chan error, 1)}
+	g := &Gateway{client: c, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), failed: make(chan error, 1), release: func() {}}
 	guard, err := newGuard(options.Tokens)
 	if err != nil {
 		return nil, err
@@ -78,6 +80,7 @@ func Start(ctx context.Context, c *client.Client, options Options) (*Gateway, er
 	}
 	outputs, err := g.prepareOutputs(ctx, options)
 	if err != nil {
+		g.release()
 		return nil, errors.Join(err, listener.Close())
 	}
 	g.running, g.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -137,6 +140,7 @@ func (g *Gateway) Close() error {
 		err = g.server.Close()
 	}
 	g.tasks.Wait()
+	g.release()
 	return err
 }
 

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/tocsin/tocsin/client/internal/origin"
 )
 
 // A Token admits the callers that send its secret as "Authorization: Bearer SECRET".
@@ -91,14 +92,14 @@ func newGuard(tokens []Token) (*guard, error) {
 // checkHost defeats DNS rebinding, where a page's own name comes to mean this machine.
 // Tokens defeat it too, since a browser never sends one unasked, and then a proxy may use any name.
 func (g *guard) checkHost(r *http.Request) error {
-	if len(g.tokens) > 0 || isLoopback((&url.URL{Host: r.Host}).Hostname()) {
+	if len(g.tokens) > 0 || origin.AskedOfLoopback(r) {
 		return nil
 	}
 	return refusal(http.StatusForbidden, "wrong_host", "without tokens the gateway answers only as localhost or a loopback address")
 }
 
 func (g *guard) check(r *http.Request, needed right) error {
-	if !sameOrigin(r) {
+	if !origin.Same(r) {
 		return refusal(http.StatusForbidden, "cross_origin", "a page of another origin may not use the gateway")
 	}
 	if len(g.tokens) == 0 {
@@ -115,18 +116,4 @@ func (g *guard) check(r *http.Request, needed right) error {
 		return refusal(http.StatusForbidden, "token_may_not_publish", "this token may not publish")
 	}
 	return nil
-}
-
-// sameOrigin is stricter than http.CrossOriginProtection, which lets every GET through:
-// here reading can write to the ledger, and holds a place among the streams.
-func sameOrigin(r *http.Request) bool {
-	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
-		return site == "same-origin" || site == "none"
-	}
-	origin := r.Header.Get("Origin")
-	if origin == "" {
-		return true
-	}
-	parsed, err := url.Parse(origin)
-	return err == nil && parsed.Host != "" && strings.EqualFold(parsed.Host, r.Host)
 }

@@ -1,178 +1,93 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
-	"fmt"
-	"io"
-	"os"
 	"path/filepath"
-	"strings"
-
-	"go.yaml.in/yaml/v3"
+	"slices"
 
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/client/internal/disk"
+	"github.com/tocsin/tocsin/client/internal/yamlfile"
 )
 
 const (
-	outputsVersion  = 1
-	maxSettingBytes = 1 << 20
+	outputsVersion = 1
+	maxOutputs     = 256
+	maxPublishers  = 256
 )
 
-type outputsFile struct {
-	Version  int               `yaml:"version"`
-	State    string            `yaml:"state"`
-	Webhooks []webhookSettings `yaml:"webhooks"`
-	MQTT     []mqttSettings    `yaml:"mqtt"`
-}
-
-type outputSettings struct {
-	Name     string `yaml:"name"`
-	URL      string `yaml:"url"`
-	CAFile   string `yaml:"ca_file"`
-	CertFile string `yaml:"cert_file"`
-	KeyFile  string `yaml:"key_file"`
-
-	Channel    string            `yaml:"channel"`
-	Service    string            `yaml:"service"`
-	Type       string            `yaml:"type"`
-	Subtype    string            `yaml:"subtype"`
-	Attributes map[string]string `yaml:"attributes"`
-	Where      string            `yaml:"where"`
-	Publishers []string          `yaml:"publishers"`
-	From       string            `yaml:"from"`
-}
-
-type webhookSettings struct {
-	outputSettings `yaml:",inline"`
-	SecretFile     string `yaml:"secret_file"`
-}
-
-type mqttSettings struct {
-	outputSettings `yaml:",inline"`
-	Username       string `yaml:"username"`
-	PasswordFile   string `yaml:"password_file"`
-	ClientID       string `yaml:"client_id"`
-	Prefix         string `yaml:"prefix"`
-	Retain         bool   `yaml:"retain"`
-}
+var outputKeys = []string{"name", "url", "ca_file", "cert_file", "key_file", "channel", "service", "type", "subtype", "attributes", "where", "publishers", "from"}
 
 // LoadOutputs reads a YAML file into the Webhooks, MQTT and StateDir of [Options]. Its paths start from its own folder.
 func LoadOutputs(path string) (Options, error) {
-	text, err := readSetting(path)
+	text, err := disk.Read(path, yamlfile.MaxBytes)
 	if err != nil {
 		return Options{}, err
 	}
-	options, err := folder(filepath.Dir(path)).parseOutputs(text)
-	if err != nil {
-		return Options{}, fmt.Errorf("%s: %w", path, err)
-	}
-	return options, nil
+	return parseOutputs(path, text)
 }
 
-func readSetting(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxSettingBytes+1))
-	if len(text) > maxSettingBytes {
-		return nil, fmt.Errorf("%s is larger than the limit of %d bytes", path, maxSettingBytes)
-	}
-	return text, err
-}
-
-// A folder is where relative paths start.
-type folder string
-
-func (f folder) path(name string) string {
-	if filepath.IsAbs(name) {
-		return name
-	}
-	return filepath.Join(string(f), name)
-}
-
-func (f folder) parseOutputs(text []byte) (Options, error) {
-	var file outputsFile
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	decoder.KnownFields(true)
-	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
-		return Options{}, err
-	}
-	var extra any
-	if err := decoder.Decode(&extra); extra != nil || err != nil && !errors.Is(err, io.EOF) {
-		return Options{}, errors.New("there is more than one YAML document")
-	}
-	if file.Version != outputsVersion {
-		return Options{}, fmt.Errorf("the file must say \"version: %d\"", outputsVersion)
-	}
-	options := Options{StateDir: f.path(cmp.Or(file.State, "gateway-state"))}
-	for _, s := range file.Webhooks {
-		webhook, errs := Webhook{Name: s.Name, URL: s.URL}, [4]error{}
-		webhook.Query, errs[0] = s.query()
-		webhook.TLS, errs[1] = f.tls(s.outputSettings)
-		if webhook.Secret, errs[2] = f.secret(s.SecretFile); s.SecretFile == "" {
-			errs[3] = errors.New("secret_file is required")
+func parseOutputs(path string, text []byte) (options Options, err error) {
+	err = yamlfile.Read(path, text, func(root yamlfile.Value) {
+		file := root.Fields("version", "state", "webhooks", "mqtt")
+		file["version"].Version(outputsVersion)
+		options.StateDir = cmp.Or(file["state"].Path(), filepath.Join(filepath.Dir(path), "gateway-state"))
+		for _, entry := range file["webhooks"].List(maxOutputs) {
+			s := settings(entry.Fields(slices.Concat(outputKeys, []string{"secret_file"})...))
+			options.Webhooks = append(options.Webhooks, Webhook{
+				Query: s.query(), TLS: s.tls(), Name: s["name"].Required().Text(), URL: s["url"].Required().Text(), Secret: secret(s["secret_file"].Required()),
+			})
 		}
-		if err := errors.Join(errs[:]...); err != nil {
-			return Options{}, fmt.Errorf("webhook %q: %w", s.Name, err)
+		for _, entry := range file["mqtt"].List(maxOutputs) {
+			s := settings(entry.Fields(slices.Concat(outputKeys, []string{"username", "password_file", "client_id", "prefix", "retain"})...))
+			options.MQTT = append(options.MQTT, MQTT{
+				Query: s.query(), TLS: s.tls(), Name: s["name"].Required().Text(), URL: s["url"].Required().Text(), Password: secret(s["password_file"]),
+				Username: s["username"].Text(), ClientID: s["client_id"].Text(), Prefix: s["prefix"].Text(), Retain: s["retain"].Bool(),
+			})
 		}
-		options.Webhooks = append(options.Webhooks, webhook)
-	}
-	for _, s := range file.MQTT {
-		bridge, errs := MQTT{Name: s.Name, URL: s.URL, Username: s.Username, ClientID: s.ClientID, Prefix: s.Prefix, Retain: s.Retain}, [3]error{}
-		bridge.Query, errs[0] = s.query()
-		bridge.TLS, errs[1] = f.tls(s.outputSettings)
-		bridge.Password, errs[2] = f.secret(s.PasswordFile)
-		if err := errors.Join(errs[:]...); err != nil {
-			return Options{}, fmt.Errorf("mqtt %q: %w", s.Name, err)
-		}
-		options.MQTT = append(options.MQTT, bridge)
-	}
-	return options, nil
+	})
+	return options, err
 }
 
-func (s outputSettings) query() (client.Query, error) {
+// settings are those of one output.
+type settings map[string]yamlfile.Value
+
+func (s settings) query() client.Query {
 	query := client.Query{
-		Channel: s.Channel, Service: s.Service, Type: s.Type, Subtype: s.Subtype,
-		Where: s.Where, Publishers: s.Publishers, Attributes: map[string]client.Value{},
+		Channel: s["channel"].Text(), Service: s["service"].Text(), Type: s["type"].Text(), Subtype: s["subtype"].Text(),
+		Where: s["where"].Text(), Publishers: s["publishers"].Names(maxPublishers), Attributes: map[string]client.Value{},
 	}
-	for name, text := range s.Attributes {
-		query.Attributes[name] = client.Text(text)
+	for _, pair := range s["attributes"].Pairs() {
+		query.Attributes[pair.Key.Text()] = client.Text(pair.Value.Text())
 	}
-	err := place(&query, s.From, "")
-	return query, err
+	s["from"].Check(place(&query, s["from"].Text(), ""))
+	return query
 }
 
-func (f folder) secret(name string) (string, error) {
-	if name == "" {
-		return "", nil
+func secret(file yamlfile.Value) string {
+	if !file.Given() {
+		return ""
 	}
-	text, err := readSetting(f.path(name))
-	return strings.TrimRight(strings.TrimPrefix(string(text), "\ufeff"), "\r\n"), err
+	text, err := disk.ReadSecret(file.Path())
+	file.Check(err)
+	return text
 }
 
-func (f folder) tls(s outputSettings) (*tls.Config, error) {
+func (s settings) tls() *tls.Config {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if s.CAFile != "" {
-		text, err := readSetting(f.path(s.CAFile))
-		if err != nil {
-			return nil, err
-		}
+	if file := s["ca_file"]; file.Given() {
+		text, err := disk.Read(file.Path(), yamlfile.MaxBytes)
+		file.Check(err)
 		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(text) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", s.CAFile)
+			file.Errorf("%s holds no PEM certificate", file.Path())
 		}
 	}
-	if s.CertFile != "" || s.KeyFile != "" {
-		pair, err := tls.LoadX509KeyPair(f.path(s.CertFile), f.path(s.KeyFile))
-		if err != nil {
-			return nil, fmt.Errorf("cert_file and key_file: %w", err)
-		}
+	if s["cert_file"].Given() || s["key_file"].Given() {
+		pair, err := tls.LoadX509KeyPair(s["cert_file"].Required().Path(), s["key_file"].Required().Path())
+		s["cert_file"].Check(err)
 		config.Certificates = []tls.Certificate{pair}
 	}
-	return config, nil
+	return config
 }

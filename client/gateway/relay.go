@@ -12,9 +12,12 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"sync"
 	"time"
 
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/client/internal/disk"
+	"github.com/tocsin/tocsin/signing"
 )
 
 const (
@@ -41,8 +44,9 @@ type relay struct {
 }
 
 type savedPlace struct {
-	Version int           `json:"version"`
-	Cursor  client.Cursor `json:"cursor"`
+	Version int               `json:"version"`
+	Cluster signing.ClusterID `json:"cluster"`
+	Cursor  client.Cursor     `json:"cursor"`
 }
 
 // An output is a webhook or a bridge.
@@ -76,6 +80,13 @@ func (g *Gateway) prepareOutputs(ctx context.Context, options Options) (runners 
 		}
 		runners = append(runners, runner)
 	}
+	if len(relays) > 0 && options.StateDir != "" {
+		release, err := disk.Claim(options.StateDir)
+		if err != nil {
+			return nil, err
+		}
+		g.release = sync.OnceFunc(release)
+	}
 	for name, relay := range relays {
 		if err := relay.restore(ctx, options.StateDir, name); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
@@ -87,14 +98,14 @@ func (g *Gateway) prepareOutputs(ctx context.Context, options Options) (runners 
 // restore finds the saved place, or fixes the first one now, so that nothing is missed while the receiver is down.
 func (r *relay) restore(ctx context.Context, dir, name string) error {
 	if dir != "" {
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
-		}
 		r.path = filepath.Join(dir, name)
 		if text, err := os.ReadFile(r.path + ".json"); err == nil {
 			var place savedPlace
 			if err := json.Unmarshal(text, &place); err != nil || place.Version != placeVersion || place.Cursor.IsZero() {
 				return fmt.Errorf("%s.json is not a saved place of version %d: remove it to start afresh", r.path, placeVersion)
+			}
+			if place.Cluster != r.gateway.client.Cluster().ID {
+				return fmt.Errorf("%s.json is a place in another cluster, %s: remove it to start afresh", r.path, place.Cluster)
 			}
 			r.cursor, r.saved = place.Cursor, place.Cursor
 			return nil
@@ -114,38 +125,15 @@ func (r *relay) save() error {
 	if r.path == "" || r.cursor == r.saved {
 		return nil
 	}
-	text, err := json.Marshal(savedPlace{placeVersion, r.cursor})
+	text, err := json.Marshal(savedPlace{placeVersion, r.gateway.client.Cluster().ID, r.cursor})
 	if err == nil {
-		err = writeSynced(r.path+".new", os.O_TRUNC, text)
-	}
-	if err == nil {
-		err = os.Rename(r.path+".new", r.path+".json")
-	}
-	if err == nil {
-		err = syncDir(filepath.Dir(r.path))
+		err = disk.Replace(r.path+".json", text, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("saving the place: %w", err)
 	}
 	r.saved, r.savedAt = r.cursor, time.Now()
 	return nil
-}
-
-func writeSynced(path string, mode int, line []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|mode, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(append(line, '\n'))
-	return errors.Join(err, file.Sync(), file.Close())
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // advance records that everything up to the cursor has been delivered. A disk that fails does not hold alerts up.

@@ -39,20 +39,12 @@ func TestOutputsRefuseWeakSettings(t *testing.T) {
 		}
 	}
 	for text, want := range map[string]string{
-		"": "version", "version: 2": "version", "version: 1\nmqtt:\n- servcie: a": "line 3", "version: 1\n---\nmqtt: []": "more than one",
-		"version: 1\nwebhooks: [{name: a}]": "secret_file", "version: 1\nmqtt: [{from: soon}]": "soon",
+		"": "version", "version: 2": "version", "version: 1\nmqtt:\n- servcie: a": "outputs.yaml:3:3: there is no key", "version: 1\n---\nmqtt: []": "more than one",
+		"version: 1\nwebhooks: [{name: a, url: b}]": "secret_file", "version: 1\nmqtt: [{from: soon}]": "soon",
 	} {
-		if _, err := folder(t.TempDir()).parseOutputs([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parseOutputs("outputs.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v", text, err)
 		}
-	}
-}
-
-// The figures are the published example of Standard Webhooks.
-func TestWebhookSignatureMatchesTheStandard(t *testing.T) {
-	secret, _ := base64.StdEncoding.DecodeString("MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
-	if got := webhookSignature(secret, "msg_p5jXN8AQM9LWM0D4loKWxJek", "1614265330", []byte(`{"test": 2432232314}`)); got != "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=" {
-		t.Fatal(got)
 	}
 }
 

@@ -39,6 +39,7 @@ func commands() []*cobra.Command {
 		principalCommand(),
 		proposalCommand(),
 		publishCommand(),
+		reactCommand(),
 		refreshCommand(),
 		refresherCommand(),
 		restoreCommand(),
