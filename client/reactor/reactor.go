@@ -78,8 +78,8 @@ type Reactor struct {
 	working map[string]bool
 	// unwritten holds the jobs that the present change sets aside.
 	unwritten []setAsideLine
-	// planText is what the plan file holds.
-	planText []byte
+	// written is what the plan file holds, or nil before this reactor has written it.
+	written *planDocument
 }
 
 // Start returns once the reactor has caught up with the ledger; the context bounds only that. If the cluster does not
@@ -144,8 +144,10 @@ func (r *Reactor) Close() error {
 	r.http.CloseIdleConnections()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stale = true; r.broken != nil {
+	if r.written == nil {
 		return err
 	}
-	return errors.Join(err, r.writePlan())
+	last := *r.written
+	last.Stale = true
+	return errors.Join(err, r.writePlan(last))
 }

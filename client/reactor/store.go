@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"time"
 
@@ -142,7 +143,10 @@ func (r *Reactor) store(jobs []decide.Job) error {
 	if err != nil {
 		return err
 	}
-	return r.writePlan()
+	if plan, chosen := r.plan(); chosen {
+		return r.writePlan(plan)
+	}
+	return nil
 }
 
 type setAsideLine struct {
@@ -185,12 +189,16 @@ func (r *Reactor) plan() (planDocument, bool) {
 	return planDocument{planVersion, plan, r.stale}, chosen
 }
 
-func (r *Reactor) writePlan() error {
-	plan, chosen := r.plan()
-	text, err := json.Marshal(plan)
-	if err != nil || !chosen || bytes.Equal(text, r.planText) {
-		return err
+func (r *Reactor) writePlan(plan planDocument) error {
+	if reflect.DeepEqual(&plan, r.written) {
+		return nil
 	}
-	r.planText = text
-	return disk.Replace(r.options.PlanFile, text, 0o644)
+	text, err := json.Marshal(plan)
+	if err == nil {
+		err = disk.Replace(r.options.PlanFile, text, 0o644)
+	}
+	if err == nil {
+		r.written = &plan
+	}
+	return err
 }
