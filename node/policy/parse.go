@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/tocsin/tocsin/node/policy/internal/expr"
 	"github.com/tocsin/tocsin/node/policy/internal/source"
@@ -21,9 +22,12 @@ const (
 )
 
 var (
-	identifier  = regexp.MustCompile(`^[A-Za-z_]\w{0,63}$`)
-	channelName = regexp.MustCompile(`^[\pL\pN][\pL\pN_./-]{0,63}$`)
+	identifier = regexp.MustCompile(`^[A-Za-z_]\w{0,63}$`)
+	// A counted repeat of these classes would compile to megabytes, so the length is checked apart.
+	channelName = regexp.MustCompile(`^[\pL\pN][\pL\pN_./-]*$`)
 )
+
+const maxChannelName = 64
 
 // Parse compiles a policy file. Its error is a [Problems].
 func Parse(text string) (*Policy, error) {
@@ -214,7 +218,7 @@ const (
 )
 
 func (p *parser) channel(entry source.Entry) {
-	if !channelName.MatchString(entry.Name) {
+	if utf8.RuneCountInString(entry.Name) > maxChannelName || !channelName.MatchString(entry.Name) {
 		entry.Key.Errorf("the name of a channel is up to 64 letters, digits and _ . / -, and starts with a letter or digit")
 	}
 	c := p.channels[entry.Name]

@@ -24,7 +24,10 @@ const (
 
 const groupFormat = "tocsin-seal-group"
 
-var memberName = regexp.MustCompile(`^[\pL\pN][\pL\pN\pM_.@+ -]{0,127}$`)
+// A counted repeat of these classes would compile to megabytes, so the length is checked apart.
+var memberName = regexp.MustCompile(`^[\pL\pN][\pL\pN\pM_.@+ -]*$`)
+
+const maxMemberName = 128
 
 // A Member belongs to a group.
 type Member struct {
@@ -241,7 +244,7 @@ func checkMembers(members []Member) ([]Member, error) {
 	}
 	var checked []Member
 	for _, member := range members {
-		if !memberName.MatchString(member.Name) {
+		if utf8.RuneCountInString(member.Name) > maxMemberName || !memberName.MatchString(member.Name) {
 			return nil, fmt.Errorf("%q cannot name a member: use up to 128 letters, digits, spaces and _ . @ + -", member.Name)
 		}
 		recipient, err := parseRecipient(member.Recipient)
