@@ -1,0 +1,165 @@
+package consensus_test
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/api/peerapi"
+)
+
+// These tests use epochs with one permitted leader, so that no election can change whom a complaint is about.
+func newClusterLedByFirst(t *testing.T) (c *testCluster, leader *broker, followers []*broker) {
+	c = newCluster(t, 4, nil)
+	c.members[0].publish(1, 10)
+	c.agree(c.members...)
+	next := c.wedge(c.members...)
+	next.SingleLeader = true
+	c.install(next, c.members, c.members)
+	c.members[0].publish(1, 10)
+	c.agree(c.members...)
+	return c, c.members[0], c.members[1:]
+}
+
+// rewritingBlocks alters each block on its way to the given brokers, as a lying leader would.
+func (c *testCluster) rewritingBlocks(to []*broker, rewrite func(*peerapi.Block)) {
+	c.dropping(func(receiver *broker, message any) bool {
+		request, ok := message.(*peerapi.AppendRequest)
+		if !ok || !slices.Contains(to, receiver) {
+			return false
+		}
+		for _, entry := range request.Entries {
+			if block := new(peerapi.Block); len(entry.Block) > 0 && proto.Unmarshal(entry.Block, block) == nil {
+				rewrite(block)
+				entry.Block, _ = proto.Marshal(block)
+			}
+		}
+		return false
+	})
+}
+
+func against(accused *broker, kind peerapi.Complaint_Kind, detail string) func(*peerapi.Complaint) bool {
+	return func(complaint *peerapi.Complaint) bool {
+		return complaint.Kind == kind && int(complaint.Accused) == accused.slot && strings.Contains(complaint.Detail, detail)
+	}
+}
+
+func TestAForkedFollowerShowsNothingAndIsMendedByTheNextEpoch(t *testing.T) {
+	c, leader, followers := newClusterLedByFirst(t)
+	victim, before := followers[0], followers[0].View().Certified
+	c.rewritingBlocks(followers[:1], func(block *peerapi.Block) { block.Time++ })
+	requests := leader.publish(2, 10)
+	victim.awaitComplaint(against(leader, peerapi.Complaint_KIND_FORK, ""))
+	if certified := victim.View().Certified; certified != before {
+		t.Fatalf("it took a certificate of %d records for its own fork of the first %d", certified, before)
+	}
+	c.dropping(nil)
+	c.install(c.wedge(c.members...), c.members, c.members)
+	victim.await(requests...)
+	c.agree(c.members...)
+}
+
+func TestALedgerSplitInHalvesIsNeverCertified(t *testing.T) {
+	c, leader, followers := newClusterLedByFirst(t)
+	before := leader.View().Certified
+	c.rewritingBlocks(followers[:2], func(block *peerapi.Block) { block.Time++ })
+	requests := leader.submit(1, 10)
+	for _, b := range followers {
+		b.awaitComplaint(against(leader, peerapi.Complaint_KIND_FORK, "more than f"))
+	}
+	for _, b := range c.members {
+		if view := b.View(); view.Certified != before || view.Lock.GetSize() > before {
+			t.Fatalf("%s has certified %d records and locked %d, where %d are common", b.name, view.Certified, view.Lock.GetSize(), before)
+		}
+	}
+	c.dropping(nil)
+	c.install(c.wedge(c.members...), c.members, c.members)
+	followers[0].await(requests...)
+	c.agree(c.members...)
+}
+
+func TestARequestThatTheLeaderAlteredLeavesNoRecord(t *testing.T) {
+	c, leader, followers := newClusterLedByFirst(t)
+	before := leader.View().Certified
+	c.rewritingBlocks(followers, func(block *peerapi.Block) { block.Requests[0].Items[20] ^= 1 })
+	leader.submit(1, 10)
+	for _, b := range followers {
+		b.awaitComplaint(against(leader, peerapi.Complaint_KIND_BAD_BLOCK, "wrong_items"))
+		if size := b.poll(&peerapi.PollRequest{}).Size; size != before {
+			t.Fatalf("%s grew from %d records to %d", b.name, before, size)
+		}
+	}
+}
+
+func TestABlockFromTheFutureIsWaitedOut(t *testing.T) {
+	_, leader, followers := newClusterLedByFirst(t)
+	before := leader.View().Certified
+	leader.skew.Store(int64(time.Hour))
+	requests := leader.submit(1, 10)
+	for _, b := range followers {
+		b.awaitComplaint(against(leader, peerapi.Complaint_KIND_BAD_BLOCK, "ahead"))
+		if size := b.poll(&peerapi.PollRequest{}).Size; size != before {
+			t.Fatalf("%s applied a block that is an hour ahead", b.name)
+		}
+	}
+	for _, b := range followers {
+		b.skew.Store(int64(time.Hour))
+	}
+	followers[0].await(requests...)
+}
+
+func TestAStaleBlockIsComplainedOfAndDoesNotTurnTimeBack(t *testing.T) {
+	_, leader, followers := newClusterLedByFirst(t)
+	before := leader.View().Certified
+	leader.skew.Store(int64(-time.Hour))
+	b := followers[0]
+	// A follower complains only while it keeps up, which it may not at one given moment.
+	eventually(t, "a follower complains", func() bool {
+		b.publish(1, 10)
+		return len(b.poll(&peerapi.PollRequest{}).Complaints) > 0
+	})
+	b.awaitComplaint(against(leader, peerapi.Complaint_KIND_BAD_BLOCK, "ago"))
+	if earlier, later := must(b.Entry(before-1))(t).Record.Time, must(b.Entry(before))(t).Record.Time; later != earlier {
+		t.Fatalf("ledger time moved by %v", time.Duration(later-earlier))
+	}
+}
+
+func TestALeaderThatIgnoresARequestIsComplainedOf(t *testing.T) {
+	c, leader, followers := newClusterLedByFirst(t)
+	c.dropping(func(_ *broker, message any) bool {
+		_, ok := message.(*peerapi.Forwarded)
+		return ok
+	})
+	requests := followers[0].submit(1, 10)
+	followers[0].awaitComplaint(against(leader, peerapi.Complaint_KIND_CENSORSHIP, ""))
+	c.dropping(nil)
+	followers[0].await(requests...)
+}
+
+func TestAMemberThatForwardsAForgeryIsComplainedOf(t *testing.T) {
+	c, leader, followers := newClusterLedByFirst(t)
+	c.dropping(func(_ *broker, message any) bool {
+		if forwarded, ok := message.(*peerapi.Forwarded); ok {
+			signature := bytes.Clone(forwarded.Request.Signature)
+			signature[0] ^= 1
+			forwarded.Request = &api.Request{Body: forwarded.Request.Body, Signature: signature, Items: forwarded.Request.Items}
+		}
+		return false
+	})
+	request := followers[1].submit(1, 10)[0]
+	leader.awaitComplaint(against(followers[1], peerapi.Complaint_KIND_GUARD, "bad_signature"))
+	if _, found := leader.find(request); found {
+		t.Fatal("the forgery has a record")
+	}
+}
+
+func TestASilentMemberIsComplainedOf(t *testing.T) {
+	_, leader, followers := newClusterLedByFirst(t)
+	crash(followers[2])
+	leader.awaitComplaint(against(followers[2], peerapi.Complaint_KIND_SILENCE, ""))
+}
