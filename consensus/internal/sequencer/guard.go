@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/raft"
 	"golang.org/x/time/rate"
 )
 
@@ -29,7 +30,7 @@ type conduct struct {
 	calls chan struct{}
 	// newTerms is a hard limit, since each new term costs a sync and a leader.
 	newTerms *rate.Limiter
-	// surprises counts new terms that this member did not agree to in a pre-vote.
+	// surprises counts new terms that it named without this broker's pre-vote, while there was a working leader.
 	surprises *rate.Limiter
 	agreedTo  uint64
 }
@@ -96,6 +97,22 @@ func (g *guard) favour(slot int, term uint64, window time.Duration) bool {
 	return g.favoured == slot
 }
 
+// wellLed reports whether no honest member has cause for an election. On a starved or
+// cut-off broker it is false, and there terms that others agreed on come as surprises too.
+func (s *Sequencer) wellLed() bool {
+	lately := s.Timeout / 2
+	if s.raft.State() != raft.Leader {
+		return s.Leader() != 0 && time.Since(s.raft.LastContact()) < lately
+	}
+	heard := 1
+	for _, link := range s.links {
+		if link.sinceHeard() < lately {
+			heard++
+		}
+	}
+	return heard >= s.Roster.Quorum()
+}
+
 // admitTerm reports whether a term that a member has named may reach Raft.
 func (s *Sequencer) admitTerm(slot int, term uint64) bool {
 	current := s.Term()
@@ -109,7 +126,7 @@ func (s *Sequencer) admitTerm(slot int, term uint64) bool {
 	s.guard.mu.Lock()
 	member := s.guard.members[slot]
 	s.guard.mu.Unlock()
-	if member.agreedTo != term && !member.surprises.Allow() {
+	if member.agreedTo != term && s.wellLed() && !member.surprises.Allow() {
 		s.Host.Violation(slot, "keeps starting terms without a pre-vote")
 	}
 	return member.newTerms.Allow()
