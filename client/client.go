@@ -46,6 +46,7 @@ type Client struct {
 	options Options
 	trust   *trust
 	leader  leaderHint
+	pace    pace
 
 	// ctx ends with Close, which waits for the workers.
 	ctx     context.Context

@@ -72,11 +72,18 @@ func (n *Notification) appendWire(b []byte) []byte {
 	}
 	b = appendIfSet(b, 9, n.ID)
 	if n.Sealed != nil {
-		sealed := appendIfSet(nil, 1, string(n.Sealed.Ciphertext))
-		for _, recipient := range n.Sealed.Recipients {
-			sealed = appendString(sealed, 2, recipient)
-		}
-		b = appendBytes(b, 10, sealed)
+		var scratch [1024]byte
+		b = appendBytes(b, 10, n.Sealed.appendWire(scratch[:0]))
+	}
+	return b
+}
+
+func (s *Sealed) appendWire(b []byte) []byte {
+	if len(s.Ciphertext) > 0 {
+		b = appendBytes(b, 1, s.Ciphertext)
+	}
+	for _, recipient := range s.Recipients {
+		b = appendString(b, 2, recipient)
 	}
 	return b
 }

@@ -30,6 +30,10 @@ func (s *sender) handle(ctx context.Context, event pipeEvent) *halt {
 		s.abandon(r, event.err)
 		return nil
 	}
+	if event.reply.GetReceipt() != nil {
+		// However late, it was busy rather than deaf, and the way through another broker is longer.
+		r.shunned = time.Time{}
+	}
 	at := slices.IndexFunc(s.inFlight, func(b *batch) bool { return string(b.request.Hash[:]) == string(event.reply.RequestHash) })
 	if at < 0 || s.inFlight[at].finished() {
 		return nil
@@ -58,7 +62,7 @@ func (s *sender) abandon(r *route, err error) {
 	}
 	s.everyone = s.everyone || s.target(now) == r.pipe.slot
 	r.pipe.close()
-	r.pipe, r.trouble, r.resume, r.shunned = nil, brief(err), now.Add(retryDelay(r.troubleSince)), now.Add(resendAfter)
+	r.pipe, r.trouble, r.resume, r.shunned = nil, brief(err), now.Add(retryDelay(r.troubleSince)), now.Add(leastPatience)
 }
 
 // settle finishes a request with its receipt, if that is authentic.
@@ -85,7 +89,11 @@ func (s *sender) settle(b *batch, roster *signing.Roster, receipt *api.Receipt) 
 	for len(s.inFlight) > 0 && s.inFlight[0].finished() {
 		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
 		s.release()
-		s.progress, s.everyone = time.Now(), false
+		now := time.Now()
+		if !s.everyone {
+			s.client.pace.observe(now.Sub(s.progress), now)
+		}
+		s.progress, s.everyone = now, false
 	}
 	return nil
 }

@@ -17,8 +17,6 @@ import (
 const (
 	// maxInFlight bounds the requests that are signed and unanswered.
 	maxInFlight = 128
-	// resendAfter is the silence after which requests go to every broker.
-	resendAfter = 300 * time.Millisecond
 	// shunFor keeps requests away from a leader that was silent while others answered.
 	shunFor = 5 * time.Second
 	// streamIdle is the pause after which a new stream is opened, well before brokers expire the old one.
@@ -203,8 +201,10 @@ func (s *sender) dispatch(ctx context.Context) time.Time {
 	now := time.Now()
 	next := s.nextResend()
 	first, last := 1, s.client.slots()
+	// One request is enough to find a broker that answers. The rest then go to that one.
+	due := s.inFlight[:1]
 	if target := s.target(now); target != 0 {
-		first, last = target, target
+		first, last, due = target, target, s.inFlight
 	}
 	for slot := first; slot <= last; slot++ {
 		r := s.route(slot)
@@ -217,7 +217,7 @@ func (s *sender) dispatch(ctx context.Context) time.Time {
 		if r.pipe == nil {
 			r.pipe, r.sent = s.openPipe(ctx, slot), 0
 		}
-		for _, b := range s.inFlight {
+		for _, b := range due {
 			if sequence := b.request.Body.Sequence; sequence > r.sent && !b.finished() {
 				if !r.pipe.offer(b.request.Wire) {
 					break
@@ -232,7 +232,7 @@ func (s *sender) dispatch(ctx context.Context) time.Time {
 // nextResend waits twice as long each time, up to the timeout.
 func (s *sender) nextResend() time.Time {
 	timeout := s.client.options.Timeout
-	wait := max(min(resendAfter, timeout/4), 2*s.resent.Sub(s.progress))
+	wait := max(min(s.client.pace.patience(time.Now()), timeout/4), 2*s.resent.Sub(s.progress))
 	return s.progress.Add(min(wait, timeout))
 }
 
