@@ -13,6 +13,8 @@ const (
 	sharedBytes   = 16 << 20
 	// Walking this many recent records is cheaper than one look in the index.
 	walkedRecords = 16
+	// The replica keeps more than this many records in memory, unless they are large.
+	peekedRecords = 4096
 )
 
 // A Ledger gives certified records, as [consensus.Replica] does.
@@ -75,7 +77,9 @@ func (l *Library) share(index uint64, batch *Batch) *Batch {
 type finder struct {
 	library *Library
 	channel string
-	tags    []tagSearch
+	// whole is set if it is not narrowed to a service.
+	whole bool
+	tags  []tagSearch
 }
 
 // A tagSearch remembers that no record from `from` and before `clear` has the tag.
@@ -87,15 +91,21 @@ type tagSearch struct {
 
 func (l *Library) finder(channel string, service *string) *finder {
 	if service == nil {
-		return &finder{l, channel, []tagSearch{{tag: state.ChannelTag(channel)}}}
+		return &finder{l, channel, true, []tagSearch{{tag: state.ChannelTag(channel)}}}
 	}
-	return &finder{l, channel, []tagSearch{{tag: state.ServiceTag(channel, *service)}, {tag: state.MixedTag(channel)}}}
+	return &finder{l, channel, false, []tagSearch{{tag: state.ServiceTag(channel, *service)}, {tag: state.MixedTag(channel)}}}
 }
 
 // next returns the first record from `from` and before `to` that may hold a match, or `to`.
 func (f *finder) next(from, to, size uint64) (uint64, error) {
 	if size-from <= walkedRecords {
 		return f.walk(from, to)
+	}
+	// On a busy channel the very next record is usually the one.
+	if f.whole && size-from <= peekedRecords && from < to {
+		if record, err := f.walk(from, from+1); record == from || err != nil {
+			return record, err
+		}
 	}
 	first := to
 	for i := range f.tags {
