@@ -64,6 +64,11 @@ func run() error {
 		asJSON       = flag.Bool("json", false, "print one line of JSON")
 	)
 	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	if *compareRounds > 0 {
+		return compare(ctx)
+	}
 	newSystem, ok := systems[*systemName]
 	if !ok {
 		return fmt.Errorf("-system must be one of: %s", names(systems))
@@ -76,8 +81,6 @@ func run() error {
 		return errors.New("-duration must be positive")
 	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, startTimeout+warmup+*duration+2*drainTimeout)
 	defer cancel()
 	ctx, fail := context.WithCancelCause(ctx)

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	compareRounds = flag.Int("compare", 0, "run every trial this many times, in turn, and print the medians and ratios")
+	compareOnly   = flag.String("only", "", "with -compare: a regular expression for the names of the trials to run")
+	comparePlot   = flag.String("plot", "", "with -compare: write a chart to this SVG file")
+)
+
+// A trial is one command line of this program.
+type trial struct {
+	name, system, workload string
+	// program is the package under cmd/tocsin that stands for tocsin.
+	program   string
+	args, env []string
+}
+
+var trials = []trial{
+	{name: "Tocsin", system: "tocsin", workload: "throughput"},
+	{name: "NATS, fsync", system: "nats-fsync", workload: "throughput"},
+	{name: "NATS, no fsync", system: "nats", workload: "throughput"},
+	{name: "RabbitMQ", system: "rabbitmq", workload: "throughput"},
+	{name: "CometBFT", system: "cometbft", workload: "throughput"},
+	{name: "Tocsin, a signature each", system: "tocsin", workload: "throughput", args: []string{"-tocsin-publishers", "256"}},
+	{name: "Tocsin, a liar", system: "tocsin", workload: "throughput", program: "internal/liar", env: []string{"LIAR_SLOT=2", "LIAR_WITH=tamper"}},
+	{name: "Tocsin, refreshing", system: "tocsin", workload: "throughput", args: []string{"-tocsin-refresh", "10s", "-duration", "30s"}},
+	{name: "Tocsin, 7 brokers", system: "tocsin", workload: "throughput", args: []string{"-tocsin-brokers", "7"}},
+	{name: "Tocsin, 20 ms apart", system: "tocsin", workload: "throughput", program: "internal/distant"},
+	{name: "Tocsin", system: "tocsin", workload: "latency"},
+	{name: "NATS, fsync", system: "nats-fsync", workload: "latency"},
+	{name: "CometBFT", system: "cometbft", workload: "latency"},
+	{name: "Tocsin, 7 brokers", system: "tocsin", workload: "latency", args: []string{"-tocsin-brokers", "7"}},
+	{name: "Tocsin, 20 ms apart", system: "tocsin", workload: "latency", program: "internal/distant"},
+	{name: "Tocsin", system: "tocsin", workload: "failover"},
+	{name: "RabbitMQ", system: "rabbitmq", workload: "failover"},
+}
+
+func (t trial) key() string { return t.workload + ": " + t.name }
+
+// outcomes holds the results of each trial, by its key.
+type outcomes map[string][]result
+
+// compare goes round the trials, so that a change in the machine's mood touches all alike.
+func compare(ctx context.Context) error {
+	only, err := regexp.Compile(*compareOnly)
+	if err != nil {
+		return fmt.Errorf("-only: %w", err)
+	}
+	programs, err := os.MkdirTemp("", "peerbench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(programs)
+	chosen := slices.DeleteFunc(slices.Clone(trials), func(t trial) bool { return !only.MatchString(t.key()) })
+	all := outcomes{}
+	for round := 1; round <= *compareRounds; round++ {
+		for _, t := range chosen {
+			r, err := t.run(ctx, programs)
+			if err != nil {
+				return fmt.Errorf("%s: %w", t.key(), err)
+			}
+			fmt.Fprintf(os.Stderr, "round %d, %s: ", round, t.name)
+			r.print(os.Stderr)
+			all[t.key()] = append(all[t.key()], r)
+		}
+	}
+	all.printTables(os.Stdout)
+	if *comparePlot == "" {
+		return nil
+	}
+	return all.plot(*comparePlot)
+}
+
+func (t trial) run(ctx context.Context, programs string) (r result, err error) {
+	args := []string{"-json", "-system", t.system, "-workload", t.workload}
+	flag.Visit(func(given *flag.Flag) {
+		if given.Name == "duration" || given.Name == "dir" || strings.HasPrefix(given.Name, "rabbitmq-") {
+			args = append(args, "-"+given.Name+"="+given.Value.String())
+		}
+	})
+	if t.system == "tocsin" {
+		program, err := buildTocsin(ctx, t.program, programs)
+		if err != nil {
+			return r, err
+		}
+		args = append(args, "-tocsin-bin", program)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return r, err
+	}
+	command := exec.CommandContext(ctx, self, append(args, t.args...)...)
+	// An interrupt lets it stop its servers.
+	command.Cancel = func() error { return command.Process.Signal(os.Interrupt) }
+	command.Env, command.Stderr = append(os.Environ(), t.env...), os.Stderr
+	line, err := command.Output()
+	if err != nil {
+		return r, err
+	}
+	return r, json.Unmarshal(line, &r)
+}
+
+func buildTocsin(ctx context.Context, variant, programs string) (string, error) {
+	source := strings.TrimSuffix("github.com/tocsin/tocsin/cmd/tocsin/"+variant, "/")
+	program := filepath.Join(programs, filepath.Base(source))
+	if _, err := os.Stat(program); err == nil {
+		return program, nil
+	}
+	if output, err := exec.CommandContext(ctx, "go", "build", "-o", program, source).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building %s: %w\n%s", source, err, output)
+	}
+	return program, nil
+}
