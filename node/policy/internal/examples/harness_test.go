@@ -1,0 +1,216 @@
+// Package examples runs the policies of docs/examples on real brokers, through a refresh and beside a liar.
+package examples
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/node/policy/policytest"
+	"github.com/tocsin/tocsin/signing"
+	"github.com/tocsin/tocsin/sim/fault"
+	"github.com/tocsin/tocsin/sim/testbed"
+)
+
+const (
+	patience = 2 * time.Minute
+	// Every reader takes the liar for its source. The other slot is the one that is refreshed.
+	liarSlot, refreshedSlot = 2, 1
+)
+
+type example struct {
+	*testbed.Cluster
+	t      *testing.T
+	policy string
+	keys   map[string]*signing.PrivateKey
+	as     map[string]*client.Client
+}
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// start runs an example's own tests, and then gives its policy a cluster in which one broker lies about the given types.
+func start(t *testing.T, name string, logger *slog.Logger, liesAbout []string, principals ...*api.Principal) *example {
+	t.Helper()
+	read := func(file string) string {
+		return string(must(os.ReadFile(filepath.Join("../../../../docs/examples", name, file)))(t))
+	}
+	e := &example{t: t, policy: read("policy.yaml"), keys: map[string]*signing.PrivateKey{}, as: map[string]*client.Client{}}
+	for _, result := range must(policytest.Run(must(policy.Parse(e.policy))(t), read("policy.test.yaml")))(t) {
+		if result.Failure != nil {
+			t.Errorf("%s: %s", result.Name, strings.Join(result.Failure, "\n"))
+		}
+	}
+	for _, principal := range principals {
+		e.keys[principal.Name] = signing.GenerateKey()
+		public := e.keys[principal.Name].Public()
+		principal.Keys = [][]byte{public[:]}
+	}
+	e.Cluster = testbed.Start(t, testbed.Options{Principals: principals, Logger: logger})
+	e.keys["admin"], e.keys["anonymous"] = e.AdminKey, nil
+	for name, key := range e.keys {
+		e.as[name] = e.Client(key)
+	}
+	e.apply(e.policy)
+	// It spares the refresher's canary, which would have it replaced.
+	e.Compromise(liarSlot, fault.Rewrite(func(n *api.Notification) bool {
+		n.Attributes = append(n.Attributes, &api.Attribute{Name: "lie", Value: &api.Attribute_Flag{Flag: true}})
+		return slices.Contains(liesAbout, n.Type)
+	}))
+	return e
+}
+
+func principal(name string, roles ...string) *api.Principal {
+	return &api.Principal{Name: name, Roles: roles}
+}
+
+func (e *example) apply(text string) {
+	e.t.Helper()
+	must(e.as["admin"].Administer(e.t.Context(), &api.Command{Action: &api.Command_ApplyPolicy{ApplyPolicy: text}}))(e.t)
+}
+
+// publish sends one batch, and returns its ledger time.
+func (e *example) publish(as string, batch ...client.Notification) time.Time {
+	e.t.Helper()
+	return must(e.as[as].PublishAll(e.t.Context(), batch))(e.t)[0].Time
+}
+
+// attributes reads pairs of names and texts.
+func attributes(pairs ...string) map[string]client.Value {
+	values := map[string]client.Value{}
+	for pair := range slices.Chunk(pairs, 2) {
+		values[pair[0]] = client.Text(pair[1])
+	}
+	return values
+}
+
+func (e *example) refused(what string, err error) {
+	e.t.Helper()
+	if refusal := new(client.Error); !errors.As(err, &refusal) || !errors.Is(err, client.ErrRefused) || refusal.Reason != "not_permitted" {
+		e.t.Errorf("%s: got %v, want not_permitted", what, err)
+	}
+}
+
+func (e *example) mayNotRead(as string, query client.Query) {
+	e.t.Helper()
+	_, err := e.as[as].Subscribe(e.t.Context(), query)
+	e.refused(fmt.Sprintf("%s reading %s with %v", as, query.Channel, query.Attributes), err)
+}
+
+func (e *example) mayNotPublish(as string, n client.Notification) {
+	e.t.Helper()
+	_, err := e.as[as].Publish(e.t.Context(), n)
+	e.refused(as+" publishing "+n.Type, err)
+}
+
+func (e *example) eventually(what string, holds func() bool) {
+	e.t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			e.t.Fatal("waited in vain until ", what)
+		}
+	}
+}
+
+type reader struct {
+	*client.Subscription
+	e *example
+	// suspected is set once the client has named the liar or turned away from it.
+	suspected atomic.Bool
+}
+
+func (e *example) subscribe(as string, query client.Query) *reader {
+	e.t.Helper()
+	r := &reader{e: e}
+	query.Source, query.OnNotice = liarSlot, func(notice client.Notice) {
+		if notice.Slot == liarSlot {
+			r.suspected.Store(true)
+		} else if notice.Kind == client.Lied {
+			e.t.Errorf("an honest broker is accused: %v", notice)
+		}
+	}
+	r.Subscription = must(e.as[as].Subscribe(e.t.Context(), query))(e.t)
+	e.t.Cleanup(func() { r.Close() })
+	return r
+}
+
+func (r *reader) next() (client.Delivery, error) {
+	ctx, cancel := context.WithTimeout(r.e.t.Context(), patience)
+	defer cancel()
+	return r.Next(ctx)
+}
+
+// expect takes exactly these deliveries, and returns the last.
+func (r *reader) expect(wanted ...string) (last client.Delivery) {
+	r.e.t.Helper()
+	for _, want := range wanted {
+		if last = must(r.next())(r.e.t); describe(last) != want {
+			r.e.t.Fatalf("got  %s\nwant %s", describe(last), want)
+		}
+	}
+	r.e.eventually("the reader has met the liar", r.suspected.Load)
+	return last
+}
+
+// replay expects exactly these deliveries from the beginning to now.
+func (e *example) replay(as string, query client.Query, wanted ...string) {
+	e.t.Helper()
+	query.From, query.To = client.Beginning(), client.Now()
+	r := e.subscribe(as, query)
+	if len(wanted) > 0 {
+		r.expect(wanted...)
+	}
+	if extra, err := r.next(); !errors.Is(err, io.EOF) {
+		e.t.Fatalf("after %q came %s, %v", wanted, describe(extra), err)
+	}
+}
+
+func (r *reader) expectEnd() {
+	r.e.t.Helper()
+	_, err := r.next()
+	r.e.refused("the end of the stream", err)
+}
+
+// describe shows every field that a delivery has, but for its time and cursor.
+func describe(d client.Delivery) string {
+	text := fmt.Sprint("#", d.Offset, " ", d.Type)
+	fields := map[string]string{"by": d.Publisher, "service": d.Service, "subtype": d.Subtype, "id": d.ID}
+	if d.Value.Kind() != client.KindAbsent {
+		fields["value"] = d.Value.String()
+	}
+	for name, value := range d.Attributes {
+		fields[name] = value.String()
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if fields[name] != "" {
+			text += " " + name + "=" + fields[name]
+		}
+	}
+	marks := []string{"replayed", "transformed", "opened", "sealed", "signed"}
+	for i, set := range []bool{d.Replayed, d.Transformed, d.Opened, d.Sealed != nil, d.SignedBy != nil} {
+		if set {
+			text += " (" + marks[i] + ")"
+		}
+	}
+	return text
+}
