@@ -368,10 +368,11 @@ func (x *Cursor) GetReplay() uint64 {
 
 // Subscribe records a subscription or a replay. With a name it is durable.
 type Subscribe struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Subscription  *Subscription          `protobuf:"bytes,1,opt,name=subscription,proto3" json:"subscription,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	IdleSeconds   int64                  `protobuf:"varint,3,opt,name=idle_seconds,json=idleSeconds,proto3" json:"idle_seconds,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Subscription *Subscription          `protobuf:"bytes,1,opt,name=subscription,proto3" json:"subscription,omitempty"`
+	Name         string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// A durable subscription is deleted after so long without a Subscribe or an Acknowledge. 0 is 30 days.
+	IdleSeconds   int64 `protobuf:"varint,3,opt,name=idle_seconds,json=idleSeconds,proto3" json:"idle_seconds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -499,7 +500,10 @@ type Durable struct {
 	// When it was last subscribed to or acknowledged.
 	Active int64 `protobuf:"varint,4,opt,name=active,proto3" json:"active,omitempty"`
 	// The highest that was acknowledged, if any.
-	Cursor        *Cursor `protobuf:"bytes,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Cursor *Cursor `protobuf:"bytes,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// The record of the Subscribe that held it, and the idle time that this chose. Both are 0 if it is new.
+	Holder        uint64 `protobuf:"varint,6,opt,name=holder,proto3" json:"holder,omitempty"`
+	IdleSeconds   int64  `protobuf:"varint,7,opt,name=idle_seconds,json=idleSeconds,proto3" json:"idle_seconds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -567,6 +571,20 @@ func (x *Durable) GetCursor() *Cursor {
 		return x.Cursor
 	}
 	return nil
+}
+
+func (x *Durable) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *Durable) GetIdleSeconds() int64 {
+	if x != nil {
+		return x.IdleSeconds
+	}
+	return 0
 }
 
 type Unsubscribe struct {
@@ -663,14 +681,16 @@ const file_tocsin_v1_subscription_proto_rawDesc = "" +
 	"\vAcknowledge\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x06cursor\x18\x02 \x01(\v2\x11.tocsin.v1.CursorR\x06cursor\x12\x16\n" +
-	"\x06record\x18\x03 \x01(\x04R\x06record\"\xab\x01\n" +
+	"\x06record\x18\x03 \x01(\x04R\x06record\"\xe6\x01\n" +
 	"\aDurable\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\x04R\x06origin\x12\x1f\n" +
 	"\vorigin_time\x18\x02 \x01(\x03R\n" +
 	"originTime\x12$\n" +
 	"\x04from\x18\x03 \x01(\v2\x10.tocsin.v1.BoundR\x04from\x12\x16\n" +
 	"\x06active\x18\x04 \x01(\x03R\x06active\x12)\n" +
-	"\x06cursor\x18\x05 \x01(\v2\x11.tocsin.v1.CursorR\x06cursor\"!\n" +
+	"\x06cursor\x18\x05 \x01(\v2\x11.tocsin.v1.CursorR\x06cursor\x12\x16\n" +
+	"\x06holder\x18\x06 \x01(\x04R\x06holder\x12!\n" +
+	"\fidle_seconds\x18\a \x01(\x03R\vidleSeconds\"!\n" +
 	"\vUnsubscribe\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04nameB%Z#github.com/tocsin/tocsin/apib\x06proto3"
 

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"errors"
 	"math"
 
 	"github.com/tocsin/tocsin/api"
@@ -18,31 +19,47 @@ func (f *feed) fixedPlace(bound *api.Bound) (Place, bool) {
 	return Place{}, false
 }
 
-// start finds the first place. An offset or a time is also tested for each
-// notification, so it need not have been reached, and a cursor cannot get round it.
-func (f *feed) start() (err error) {
+// start finds the first place.
+func (f *feed) start() error {
 	from, fixed := f.fixedPlace(f.Subscription.From)
-	cursor := f.resumeCursor()
-	switch resumed := placeOf(cursor); {
-	case f.Grant != nil && f.Cursor != nil && fixed && resumed.Record < from.Record:
-		return &ending{EndBadCursor, "the cursor lies before the start that the subscription's record allows"}
-	case cursor != nil && from.before(resumed):
-		f.at = resumed
-	case cursor != nil || fixed:
-		f.at = from
-	default:
-		f.at, err = f.seekStart(f.Subscription.From)
+	f.seeking = !fixed
+	if f.Grant != nil && f.Grant.Durable.GetCursor() != nil {
+		// A reader that attaches again may name only the record of what it acknowledged, as a vouch does.
+		from, fixed = placeOf(f.Grant.Durable.Cursor), true
 	}
-	if err == nil && f.at.Record < f.horizon.Floor {
+	if f.Grant != nil && f.Cursor != nil && fixed && f.Cursor.Record < from.Record {
+		return &ending{EndBadCursor, "the cursor lies before the start that the subscription's record allows"}
+	}
+	f.at = later(from, placeOf(f.Cursor))
+	placed := fixed || f.Cursor != nil
+	if placed && f.at.Record < f.horizon.Floor {
 		return gap
 	}
-	return err
+	return f.seek(placed)
+}
+
+// seek moves up to a start that is an offset or a time, or to the horizon if that comes first. So nothing
+// before the start counts, not even a rule's replay, whenever the reader attached and whatever its cursor.
+// A feed that has a place already does not need the records before it.
+func (f *feed) seek(placed bool) error {
+	if !f.seeking {
+		return nil
+	}
+	start, err := f.seekStart(f.Subscription.From)
+	if err != nil && (!placed || !errors.Is(err, gap)) {
+		return err
+	}
+	f.at, f.seeking = later(f.at, start), err == nil && start.Record == f.horizon.Size
+	return nil
 }
 
 func (f *feed) seekStart(from *api.Bound) (Place, error) {
 	h := f.horizon
 	switch at := from.GetAt().(type) {
 	case *api.Bound_Time:
+		if f.State.Mark().Time < at.Time {
+			return Place{Record: h.Size}, nil
+		}
 		record, err := f.seekTime(h, at.Time)
 		if err == nil && record == h.Floor && h.Floor > 0 {
 			err = gap
@@ -50,17 +67,21 @@ func (f *feed) seekStart(from *api.Bound) (Place, error) {
 		return Place{Record: record}, err
 	case *api.Bound_Offset:
 		offset := max(at.Offset, 1)
+		tip := f.State.Tip(f.Subscription.Channel)
+		if tip.Offset < offset {
+			return Place{Record: h.Size}, nil
+		}
 		entry, last, err := f.seekOffset(h, f.Subscription.Channel, offset)
-		switch tip := f.State.Tip(f.Subscription.Channel); {
+		switch {
 		case err != nil:
 			return Place{}, err
 		case entry != nil && entry.Record.Outcome.FirstOffset > offset:
 			return Place{}, gap
 		case entry != nil:
 			return placeOfOffset(entry, offset), nil
-		case tip.Offset >= offset && tip.Record < h.Floor:
+		case tip.Record < h.Floor:
 			return Place{}, gap
-		case tip.Offset >= offset && last == 0 && h.Floor > 0:
+		case last == 0 && h.Floor > 0:
 			// Whether the offset is erased or still to come will show once the tip is certified.
 			return Place{}, ErrReattach
 		}
@@ -73,12 +94,8 @@ func (f *feed) seekStart(from *api.Bound) (Place, error) {
 func (f *feed) limit() (until Place, end *ending, err error) {
 	until = Place{Record: f.horizon.Size}
 	if f.Grant != nil && f.Grant.Durable != nil {
-		hold, known := f.State.Hold(f.Grant.Record)
-		if !known {
-			return Place{}, holdEnding(state.EndDeleted), nil
-		}
-		if hold.EndRecord != 0 && hold.EndRecord < f.horizon.Size {
-			until, end = Place{Record: hold.EndRecord}, holdEnding(hold.EndReason)
+		if until, end, err = f.tenure(); err != nil {
+			return Place{}, nil, err
 		}
 	}
 	if f.stop == nil {
@@ -90,6 +107,29 @@ func (f *feed) limit() (until Place, end *ending, err error) {
 		return *f.stop, complete, nil
 	}
 	return until, end, nil
+}
+
+// tenure is limit for the reader's hold on a durable subscription.
+func (f *feed) tenure() (until Place, end *ending, err error) {
+	h := f.horizon
+	hold, known := f.State.Hold(f.Grant.Durable.Origin)
+	if !known {
+		return Place{}, holdEnding(state.EndDeleted), f.scanner.intact(f.at.Record)
+	}
+	if hold.Durable.Holder != f.Grant.Record {
+		takeover, err := f.Next(state.TakeoverTag(f.Grant.Record), max(f.Grant.Record, h.Floor), h.Size)
+		switch {
+		case err != nil || takeover < h.Size:
+			return Place{Record: takeover}, holdEnding(state.EndSuperseded), err
+		case hold.Durable.Holder < h.Size:
+			// Retention has erased the takeover.
+			return Place{}, holdEnding(state.EndSuperseded), nil
+		}
+	}
+	if hold.EndRecord != 0 && hold.EndRecord < h.Size {
+		return Place{Record: hold.EndRecord}, holdEnding(hold.EndReason), nil
+	}
+	return Place{Record: h.Size}, nil, nil
 }
 
 func holdEnding(reason string) *ending {

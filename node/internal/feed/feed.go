@@ -7,7 +7,6 @@
 package feed
 
 import (
-	"cmp"
 	"errors"
 
 	"google.golang.org/protobuf/proto"
@@ -106,6 +105,8 @@ type feed struct {
 	scanner *scanner
 	// at is the place before which all is done.
 	at Place
+	// seeking is set while the ledger has not reached the start.
+	seeking bool
 	// stop is where `to` lies, once the ledger has reached it.
 	stop    *Place
 	sampler *sampler
@@ -223,13 +224,5 @@ func (f *feed) await() error {
 	if f.at.Record < h.Floor || f.Grant != nil && !f.readerIsValid() {
 		return ErrReattach
 	}
-	return nil
-}
-
-// resumeCursor is where the reader, or else its durable subscription, says that it stands.
-func (f *feed) resumeCursor() *api.Cursor {
-	if f.Grant == nil {
-		return f.Cursor
-	}
-	return cmp.Or(f.Cursor, f.Grant.Durable.GetCursor())
+	return f.seek(true)
 }

@@ -137,7 +137,7 @@ func (q *query) subscriptions() error {
 		}
 		row := subscriptionRow{
 			Owner: hold.Owner, Name: hold.Name, Channel: selection.Channel, Service: selection.Service, Type: selection.Type, Subtype: selection.Subtype,
-			Where: selection.Where, Active: time.Unix(0, durable.Active).UTC(), Expires: time.Unix(0, hold.Expires(durable.Active)).UTC(),
+			Where: selection.Where, Active: time.Unix(0, durable.Active).UTC(), Expires: time.Unix(0, state.Expires(durable)).UTC(),
 		}
 		if err := q.measureLag(&row, durable, lastOffsets); err != nil {
 			return err
@@ -149,11 +149,11 @@ func (q *query) subscriptions() error {
 	return nil
 }
 
-// durableThen undoes later acknowledgements: the first of them records where the subscription stood.
+// durableThen undoes later acknowledgements and takeovers: the first of them records where the subscription stood.
 func (q *query) durableThen(hold *state.Hold) (*api.Durable, error) {
 	for hold.ActiveRecord > q.Grant.Record {
 		size := q.horizon.Size
-		record, err := q.Next(state.AcknowledgeTag(hold.Record), q.Grant.Record, size)
+		record, err := q.Next(state.ActivityTag(hold.Durable.Origin), q.Grant.Record, size)
 		if err != nil {
 			return nil, err
 		}

@@ -21,9 +21,6 @@ type scanner struct {
 	quiet uint64
 	// parsed is set if the reader will look inside notifications, and costly if it may run an expression.
 	parsed, costly bool
-	// minOffset and minTime stand for `from`.
-	minOffset uint64
-	minTime   int64
 
 	event  policy.Event
 	output Output
@@ -33,8 +30,7 @@ func newScanner(f *feed, reader *policy.Reader) *scanner {
 	subscription := f.Subscription
 	s := &scanner{
 		feed: f, reader: reader, key: keyOf(subscription, f.Grant != nil), finder: f.finder(subscription.Channel, subscription.Service),
-		costly:    subscription.Where != "" || f.Grant != nil && !f.State.Context().Policy().Open(subscription.Channel),
-		minOffset: subscription.From.GetOffset(), minTime: subscription.From.GetTime(),
+		costly: subscription.Where != "" || f.Grant != nil && !f.State.Context().Policy().Open(subscription.Channel),
 	}
 	s.parsed = s.costly || s.key.Field != Whole
 	return s
@@ -93,9 +89,6 @@ func (s *scanner) live(until Place) error {
 		take = s.sampler.take
 	}
 	err := s.walk(from, until, s.reach, func(batch *Batch, i int) error {
-		if batch.offset(i) < s.minOffset || batch.entry.Record.Time < s.minTime {
-			return nil
-		}
 		if delivery, ok := s.reader.Deliver(s.eventOf(batch, i)); ok {
 			return take(batch, i, delivery)
 		}

@@ -26,6 +26,13 @@ func (p Place) compare(q Place) int {
 
 func (p Place) before(q Place) bool { return p.compare(q) < 0 }
 
+func later(p, q Place) Place {
+	if p.before(q) {
+		return q
+	}
+	return p
+}
+
 func (p Place) nextItem() Place { return Place{Record: p.Record, Item: p.Item + 1} }
 
 func (p Place) position() policy.Position { return policy.Position{Record: p.Record, Item: p.Item} }

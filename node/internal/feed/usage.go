@@ -95,7 +95,7 @@ func (m *Meter) countAcknowledge(entry *consensus.Entry, acknowledge *api.Acknow
 	if !state.Advances(before, acknowledge.Cursor) {
 		return nil
 	}
-	hold, known := m.source.State.Hold(acknowledge.Record)
+	hold, known := m.source.State.Hold(before.Origin)
 	if !known {
 		return ErrReattach
 	}
@@ -107,7 +107,7 @@ func (m *Meter) countAcknowledge(entry *consensus.Entry, acknowledge *api.Acknow
 		return nil
 	}
 	subscription.From, subscription.Proofs = before.From, false
-	grant := &state.Grant{Subscription: subscription, Principal: hold.Owner, Record: hold.Record, Name: hold.Name, Durable: before}
+	grant := &state.Grant{Subscription: subscription, Principal: hold.Owner, Record: acknowledge.Record, Name: hold.Name, Durable: before}
 	counter := &counter{Meter: m, subscriber: hold.Owner, through: placeOf(acknowledge.Cursor)}
 	f := &feed{Source: m.source, Request: Request{Grant: grant, Subscription: subscription}, host: counter, horizon: Horizon{m.floor, entry.Index}}
 	err := f.open()

@@ -3,53 +3,63 @@ package state
 import (
 	"cmp"
 	"container/heap"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/tocsin/tocsin/api"
 )
 
-// Reasons for which a hold ends.
+// Reasons for which the reader of a durable subscription is stopped.
 const (
 	EndSuperseded = "superseded"
 	EndDeleted    = "deleted"
 	EndExpired    = "expired"
 )
 
-// A Hold is one reader's tenure of a durable subscription, from its Subscribe to the next.
+// The table is in every broker's memory and in every snapshot, so its bytes are bounded as well as its entries.
+const (
+	maxTableBytes      = 256 << 20
+	maxOwnerTableBytes = 32 << 20
+	holdOverhead       = 128
+)
+
+// A Hold is one durable subscription, from the Subscribe that created it to its end.
 type Hold struct {
-	// Record is that of the Subscribe.
-	Record      uint64
 	Owner, Name string
 	// Selection is a serialized api.Subscription without from and to.
 	Selection []byte
 	// Durable is where it stands since ActiveRecord. It is replaced, never changed.
 	Durable      *api.Durable
 	ActiveRecord uint64
-	IdleSeconds  int64
-	// EndRecord is 0 while the hold lasts.
+	// EndRecord is 0 while it lasts.
 	EndRecord uint64
 	EndReason string
 
 	heapIndex int
 }
 
-// Expires returns when a hold that was last active at the given time lapses.
-func (h *Hold) Expires(active int64) int64 { return active + h.IdleSeconds*int64(time.Second) }
+// Expires returns when a durable subscription lapses if nothing more is heard of it.
+func Expires(durable *api.Durable) int64 {
+	return durable.Active + durable.IdleSeconds*int64(time.Second)
+}
 
-func (h *Hold) deadline() int64 { return h.Expires(h.Durable.Active) }
+func (h *Hold) deadline() int64 { return Expires(h.Durable) }
+
+func (h *Hold) weight() int { return holdOverhead + len(h.Owner) + len(h.Name) + len(h.Selection) }
 
 // durables is the subscription table.
 type durables struct {
-	// byRecord also keeps ended holds until retention passes their end.
-	byRecord map[uint64]*Hold
+	// byOrigin and the weights also cover ended holds, which accounts need until retention passes their end.
+	byOrigin map[uint64]*Hold
+	weight   int
+	weightOf map[string]int
+
 	byOwner  map[string]map[string]*Hold
 	expiring holdHeap
 }
 
 func newDurables() durables {
-	return durables{byRecord: map[uint64]*Hold{}, byOwner: map[string]map[string]*Hold{}}
+	return durables{byOrigin: map[uint64]*Hold{}, weightOf: map[string]int{}, byOwner: map[string]map[string]*Hold{}}
 }
 
 func (d *durables) held(owner, name string) *Hold { return d.byOwner[owner][name] }
@@ -63,7 +73,8 @@ func (d *durables) heldAt(owner, name string, at int64) *Hold {
 }
 
 func (d *durables) add(hold *Hold) {
-	d.byRecord[hold.Record] = hold
+	d.byOrigin[hold.Durable.Origin] = hold
+	d.weigh(hold.Owner, hold.weight())
 	if hold.EndRecord != 0 {
 		return
 	}
@@ -98,28 +109,41 @@ func (d *durables) expire(record uint64, at int64) {
 }
 
 func (d *durables) forget(floor uint64) {
-	if len(d.byRecord) > len(d.expiring) {
-		maps.DeleteFunc(d.byRecord, func(_ uint64, hold *Hold) bool { return hold.EndRecord != 0 && hold.EndRecord < floor })
+	if len(d.byOrigin) == len(d.expiring) {
+		return
+	}
+	for origin, hold := range d.byOrigin {
+		if hold.EndRecord != 0 && hold.EndRecord < floor {
+			delete(d.byOrigin, origin)
+			d.weigh(hold.Owner, -hold.weight())
+		}
 	}
 }
 
-// Hold returns the hold that the Subscribe in a record began, unless retention has passed its end.
-func (s *State) Hold(record uint64) (Hold, bool) {
+func (d *durables) weigh(owner string, change int) {
+	d.weight += change
+	if d.weightOf[owner] += change; d.weightOf[owner] == 0 {
+		delete(d.weightOf, owner)
+	}
+}
+
+// Hold returns the durable subscription that the Subscribe in a record created, unless retention has passed its end.
+func (s *State) Hold(origin uint64) (Hold, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if hold := s.durables.byRecord[record]; hold != nil {
+	if hold := s.durables.byOrigin[origin]; hold != nil {
 		return *hold, true
 	}
 	return Hold{}, false
 }
 
 // HoldsAt returns the holds that lasted just after a retained record, by owner and name.
-// An empty owner selects all. They may have been acknowledged since.
+// An empty owner selects all. They may have been acknowledged or taken over since.
 func (s *State) HoldsAt(record uint64, owner string) []Hold {
 	var holds []Hold
 	s.mu.RLock()
-	for _, hold := range s.durables.byRecord {
-		if hold.Record <= record && (hold.EndRecord == 0 || hold.EndRecord > record) && (owner == "" || hold.Owner == owner) {
+	for origin, hold := range s.durables.byOrigin {
+		if origin <= record && (hold.EndRecord == 0 || hold.EndRecord > record) && (owner == "" || hold.Owner == owner) {
 			holds = append(holds, *hold)
 		}
 	}

@@ -84,8 +84,11 @@ func (m *Machine) Tags(entry *consensus.Entry) []consensus.Tag {
 	if entry.Record.Outcome.GetRefusal() != "" {
 		return tags
 	}
-	if acknowledge := entry.Request.Body.GetAcknowledge(); acknowledge != nil {
-		return append(tags, AcknowledgeTag(acknowledge.Record))
+	if before := entry.Record.Outcome.GetDurable(); before.GetHolder() != 0 {
+		if entry.Request.Body.GetSubscribe() != nil {
+			tags = append(tags, TakeoverTag(before.Holder))
+		}
+		return append(tags, ActivityTag(before.Origin))
 	}
 	channel, count := Notifications(entry)
 	switch {

@@ -43,11 +43,11 @@ func (s *State) snapshot() ([]byte, error) {
 			snapshot.Windows = append(snapshot.Windows, &statepb.Window{Publisher: name, Sightings: w.sightings})
 		}
 	}
-	for _, record := range slices.Sorted(maps.Keys(s.durables.byRecord)) {
-		h := s.durables.byRecord[record]
+	for _, origin := range slices.Sorted(maps.Keys(s.durables.byOrigin)) {
+		h := s.durables.byOrigin[origin]
 		snapshot.Holds = append(snapshot.Holds, &statepb.Hold{
-			Record: h.Record, Owner: h.Owner, Name: h.Name, Selection: h.Selection, Durable: encode(h.Durable),
-			ActiveRecord: h.ActiveRecord, IdleSeconds: h.IdleSeconds, EndRecord: h.EndRecord, EndReason: h.EndReason,
+			Owner: h.Owner, Name: h.Name, Selection: h.Selection, Durable: encode(h.Durable),
+			ActiveRecord: h.ActiveRecord, EndRecord: h.EndRecord, EndReason: h.EndReason,
 		})
 	}
 	return proto.MarshalOptions{Deterministic: true}.Marshal(snapshot)
@@ -129,9 +129,12 @@ func (s *State) restoreHolds(holds []*statepb.Hold) error {
 		if err := proto.Unmarshal(h.Durable, durable); err != nil {
 			return fmt.Errorf("%w: %w", errMalformedSnapshot, err)
 		}
+		if s.durables.byOrigin[durable.Origin] != nil || h.EndRecord == 0 && s.durables.held(h.Owner, h.Name) != nil {
+			return errMalformedSnapshot
+		}
 		s.durables.add(&Hold{
-			Record: h.Record, Owner: h.Owner, Name: h.Name, Selection: h.Selection, Durable: durable,
-			ActiveRecord: h.ActiveRecord, IdleSeconds: h.IdleSeconds, EndRecord: h.EndRecord, EndReason: h.EndReason,
+			Owner: h.Owner, Name: h.Name, Selection: h.Selection, Durable: durable,
+			ActiveRecord: h.ActiveRecord, EndRecord: h.EndRecord, EndReason: h.EndReason,
 		})
 	}
 	return nil
@@ -142,6 +145,9 @@ func (s *State) restoreContext(encoded []byte) error {
 		return err
 	}
 	for _, principal := range s.context.Principals(s.size) {
+		if slices.ContainsFunc(principal.Keys, func(key []byte) bool { return len(key) != len(signing.PublicKey{}) }) {
+			return errMalformedSnapshot
+		}
 		s.indexPrincipal(principal.Name, principal)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -18,7 +19,6 @@ import (
 const (
 	// MaxSubscriptionBytes bounds a serialized api.Subscription.
 	MaxSubscriptionBytes = 32 << 10
-	maxDurables          = 1_000_000
 	defaultIdleSeconds   = 30 * 24 * 3600
 	minInterval          = time.Millisecond
 	// maxPosition keeps arithmetic on a client's cursor from overflowing.
@@ -43,7 +43,7 @@ func CheckSubscription(subscription *api.Subscription, signed bool) error {
 		return errors.New("a subscription must name a channel")
 	case proto.Size(subscription) > MaxSubscriptionBytes:
 		return fmt.Errorf("a subscription takes at most %d bytes", MaxSubscriptionBytes)
-	case len(subscription.ProtoReflect().GetUnknown()) > 0:
+	case hasUnknown[proto.Message](subscription, from, from.GetCursor(), to, to.GetCursor()) || hasUnknown(subscription.Equals...):
 		return errors.New("the subscription has a field that this cluster does not know")
 	case subscription.Interval != 0 && (subscription.Interval < int64(minInterval) || subscription.Interval > maxSeconds*int64(time.Second)):
 		return errors.New("an interval is from 1 ms to 100 years")
@@ -63,6 +63,10 @@ func CheckSubscription(subscription *api.Subscription, signed bool) error {
 		}
 	}
 	return nil
+}
+
+func hasUnknown[M proto.Message](messages ...M) bool {
+	return slices.ContainsFunc(messages, func(message M) bool { return len(message.ProtoReflect().GetUnknown()) > 0 })
 }
 
 // A Grant is what an accepted Subscribe allows.
@@ -143,7 +147,12 @@ func (s *State) decideSubscribe(subscribe *api.Subscribe, key signing.PublicKey,
 			return outcome
 		}
 	}
-	if refusal := s.context.Authorize(newGrant(subscribe, key, principal, index, at, outcome.Durable).Request()); refusal != nil {
+	// No right rests on the condition, and brokers compile it before they admit the request. Here it would
+	// hold up the ledger, and put a library's words in a verdict that must outlast its upgrades.
+	request := newGrant(subscribe, key, principal, index, at, outcome.Durable).Request()
+	request.Subscription = proto.CloneOf(request.Subscription)
+	request.Subscription.Where = ""
+	if refusal := s.context.Authorize(request); refusal != nil {
 		return refusedByPolicy(refusal)
 	}
 	return outcome
@@ -178,8 +187,10 @@ func (s *State) decideDurable(subscribe *api.Subscribe, owner string, index uint
 	if limit := s.context.Policy().Limits(s.principals[owner]).Subscriptions; limit > 0 && len(s.durables.byOwner[owner]) >= limit {
 		return refuse(RefusedTooMany, "%q may have %d durable subscriptions", owner, limit)
 	}
-	if len(s.durables.expiring) >= maxDurables {
-		return refuse(RefusedTooMany, "a cluster has at most %d durable subscriptions", maxDurables)
+	weight := (&Hold{Owner: owner, Name: subscribe.Name, Selection: selection(subscribe.Subscription)}).weight()
+	if s.durables.weightOf[owner]+weight > maxOwnerTableBytes || s.durables.weight+weight > maxTableBytes {
+		return refuse(RefusedTooMany, "durable subscriptions take at most %d MiB for one principal and %d MiB in all; an ended one counts until retention passes its end",
+			maxOwnerTableBytes>>20, maxTableBytes>>20)
 	}
 	// A start that is fixed now shows as a gap if retention passes it.
 	from := subscribe.Subscription.From
@@ -213,16 +224,13 @@ func (s *State) applySubscribe(entry *consensus.Entry, subscribe *api.Subscribe)
 	if outcome.GetDurable() == nil {
 		return
 	}
-	hold := &Hold{
-		Record: entry.Index, Owner: outcome.Principal, Name: subscribe.Name, Selection: selection(subscribe.Subscription),
-		Durable: proto.CloneOf(outcome.Durable), ActiveRecord: entry.Index, IdleSeconds: cmp.Or(subscribe.IdleSeconds, defaultIdleSeconds),
+	durable := proto.CloneOf(outcome.Durable)
+	durable.Active, durable.Holder, durable.IdleSeconds = s.time, entry.Index, cmp.Or(subscribe.IdleSeconds, defaultIdleSeconds)
+	if hold := s.durables.held(outcome.Principal, subscribe.Name); hold != nil {
+		s.durables.move(hold, entry.Index, durable)
+		return
 	}
-	hold.Durable.Active = s.time
-	if previous := s.durables.held(hold.Owner, hold.Name); previous != nil {
-		hold.IdleSeconds = cmp.Or(subscribe.IdleSeconds, previous.IdleSeconds)
-		s.durables.end(previous, entry.Index, EndSuperseded)
-	}
-	s.durables.add(hold)
+	s.durables.add(&Hold{Owner: outcome.Principal, Name: subscribe.Name, Selection: selection(subscribe.Subscription), Durable: durable, ActiveRecord: entry.Index})
 }
 
 func (s *State) decideAcknowledge(acknowledge *api.Acknowledge, owner string, index uint64, at int64) *api.Outcome {
@@ -230,7 +238,7 @@ func (s *State) decideAcknowledge(acknowledge *api.Acknowledge, owner string, in
 	switch cursor := acknowledge.GetCursor(); {
 	case hold == nil:
 		return unknownSubscription(owner, acknowledge.GetName())
-	case hold.Record != acknowledge.Record:
+	case hold.Durable.Holder != acknowledge.Record:
 		return refuse(RefusedSuperseded, "another reader has taken over %q", hold.Name)
 	case cursor == nil:
 	case !ValidCursor(cursor) || CompareCursors(cursor, &api.Cursor{Record: index}) > 0:
@@ -251,7 +259,8 @@ func (s *State) applyAcknowledge(entry *consensus.Entry, acknowledge *api.Acknow
 	if hold == nil {
 		return
 	}
-	moved := &api.Durable{Origin: hold.Durable.Origin, OriginTime: hold.Durable.OriginTime, From: hold.Durable.From, Active: s.time, Cursor: hold.Durable.Cursor}
+	moved := proto.CloneOf(hold.Durable)
+	moved.Active = s.time
 	if cursor := acknowledge.Cursor; Advances(hold.Durable, cursor) {
 		moved.Cursor = &api.Cursor{Generation: cursor.Generation, Record: cursor.Record, Item: cursor.Item, Replay: cursor.Replay}
 	}

@@ -34,5 +34,8 @@ func ServiceTag(channel, service string) consensus.Tag {
 // MixedTag finds the batches of a channel whose services are not tagged one by one.
 func MixedTag(channel string) consensus.Tag { return tag('m', []byte(channel)) }
 
-// AcknowledgeTag finds the acknowledgements made under the Subscribe in a record.
-func AcknowledgeTag(record uint64) consensus.Tag { return tag('a', binary.AppendUvarint(nil, record)) }
+// ActivityTag finds the acknowledgements and takeovers of the durable subscription that a record created.
+func ActivityTag(origin uint64) consensus.Tag { return tag('a', binary.AppendUvarint(nil, origin)) }
+
+// TakeoverTag finds the Subscribe that took a durable subscription from the one in a record.
+func TakeoverTag(holder uint64) consensus.Tag { return tag('t', binary.AppendUvarint(nil, holder)) }

@@ -40,7 +40,7 @@ type Snapshot struct {
 	Signers []*Signer `protobuf:"bytes,10,rep,name=signers,proto3" json:"signers,omitempty"`
 	// By publisher.
 	Windows []*Window `protobuf:"bytes,11,rep,name=windows,proto3" json:"windows,omitempty"`
-	// By record.
+	// By origin.
 	Holds []*Hold `protobuf:"bytes,12,rep,name=holds,proto3" json:"holds,omitempty"`
 	// The policy engine's own snapshot: policies, principals and fluents.
 	Context       []byte `protobuf:"bytes,13,opt,name=context,proto3" json:"context,omitempty"`
@@ -532,20 +532,18 @@ func (x *Window) GetSightings() []byte {
 	return nil
 }
 
-// A Hold is one reader's tenure of a durable subscription.
+// A Hold is one durable subscription.
 type Hold struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Record uint64                 `protobuf:"varint,1,opt,name=record,proto3" json:"record,omitempty"`
-	Owner  string                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
-	Name   string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Owner string                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// A serialized tocsin.v1.Subscription, without from and to.
-	Selection []byte `protobuf:"bytes,4,opt,name=selection,proto3" json:"selection,omitempty"`
+	Selection []byte `protobuf:"bytes,3,opt,name=selection,proto3" json:"selection,omitempty"`
 	// A serialized tocsin.v1.Durable.
-	Durable       []byte `protobuf:"bytes,5,opt,name=durable,proto3" json:"durable,omitempty"`
-	ActiveRecord  uint64 `protobuf:"varint,6,opt,name=active_record,json=activeRecord,proto3" json:"active_record,omitempty"`
-	IdleSeconds   int64  `protobuf:"varint,7,opt,name=idle_seconds,json=idleSeconds,proto3" json:"idle_seconds,omitempty"`
-	EndRecord     uint64 `protobuf:"varint,8,opt,name=end_record,json=endRecord,proto3" json:"end_record,omitempty"`
-	EndReason     string `protobuf:"bytes,9,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
+	Durable       []byte `protobuf:"bytes,4,opt,name=durable,proto3" json:"durable,omitempty"`
+	ActiveRecord  uint64 `protobuf:"varint,5,opt,name=active_record,json=activeRecord,proto3" json:"active_record,omitempty"`
+	EndRecord     uint64 `protobuf:"varint,6,opt,name=end_record,json=endRecord,proto3" json:"end_record,omitempty"`
+	EndReason     string `protobuf:"bytes,7,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -580,13 +578,6 @@ func (*Hold) Descriptor() ([]byte, []int) {
 	return file_state_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Hold) GetRecord() uint64 {
-	if x != nil {
-		return x.Record
-	}
-	return 0
-}
-
 func (x *Hold) GetOwner() string {
 	if x != nil {
 		return x.Owner
@@ -618,13 +609,6 @@ func (x *Hold) GetDurable() []byte {
 func (x *Hold) GetActiveRecord() uint64 {
 	if x != nil {
 		return x.ActiveRecord
-	}
-	return 0
-}
-
-func (x *Hold) GetIdleSeconds() int64 {
-	if x != nil {
-		return x.IdleSeconds
 	}
 	return 0
 }
@@ -690,19 +674,17 @@ const file_state_proto_rawDesc = "" +
 	"\x06active\x18\x03 \x01(\x03R\x06active\"D\n" +
 	"\x06Window\x12\x1c\n" +
 	"\tpublisher\x18\x01 \x01(\tR\tpublisher\x12\x1c\n" +
-	"\tsightings\x18\x02 \x01(\fR\tsightings\"\x86\x02\n" +
-	"\x04Hold\x12\x16\n" +
-	"\x06record\x18\x01 \x01(\x04R\x06record\x12\x14\n" +
-	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1c\n" +
-	"\tselection\x18\x04 \x01(\fR\tselection\x12\x18\n" +
-	"\adurable\x18\x05 \x01(\fR\adurable\x12#\n" +
-	"\ractive_record\x18\x06 \x01(\x04R\factiveRecord\x12!\n" +
-	"\fidle_seconds\x18\a \x01(\x03R\vidleSeconds\x12\x1d\n" +
+	"\tsightings\x18\x02 \x01(\fR\tsightings\"\xcb\x01\n" +
+	"\x04Hold\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
+	"\tselection\x18\x03 \x01(\fR\tselection\x12\x18\n" +
+	"\adurable\x18\x04 \x01(\fR\adurable\x12#\n" +
+	"\ractive_record\x18\x05 \x01(\x04R\factiveRecord\x12\x1d\n" +
 	"\n" +
-	"end_record\x18\b \x01(\x04R\tendRecord\x12\x1d\n" +
+	"end_record\x18\x06 \x01(\x04R\tendRecord\x12\x1d\n" +
 	"\n" +
-	"end_reason\x18\t \x01(\tR\tendReasonB=Z;github.com/tocsin/tocsin/node/internal/state/statepbb\x06proto3"
+	"end_reason\x18\a \x01(\tR\tendReasonB=Z;github.com/tocsin/tocsin/node/internal/state/statepbb\x06proto3"
 
 var (
 	file_state_proto_rawDescOnce sync.Once
