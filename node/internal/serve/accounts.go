@@ -17,6 +17,8 @@ import (
 const (
 	// maxWaitingBytes is one principal's share of a broker's queue, so that a flood leaves room for others.
 	maxWaitingBytes = 16 << 20
+	// maxAheadBytes keeps requests whose forerunners may never come from filling the replica's queue of 64 MiB.
+	maxAheadBytes = 40 << 20
 	// requestOverhead is what a waiting request counts for beside its size.
 	requestOverhead = 4 << 10
 	maxReaders      = 20_000
@@ -72,9 +74,9 @@ type account struct {
 }
 
 type accounts struct {
-	mu      sync.Mutex
-	byName  map[string]*account
-	readers int
+	mu                    sync.Mutex
+	byName                map[string]*account
+	waitingBytes, readers int
 }
 
 func (a *accounts) init() { a.byName = map[string]*account{} }
@@ -114,6 +116,9 @@ func (a *accounts) admit(current *state.State, principal string, request *signin
 	if account.waitingBytes >= room {
 		return deferral(DeferBusy, busyRetry, "this principal has too many requests waiting")
 	}
+	if progress == state.Ahead && a.waitingBytes >= maxAheadBytes {
+		return deferral(DeferBusy, busyRetry, "this broker takes only the next request of each stream at the moment")
+	}
 	if limited && progress != state.Recorded {
 		if debt := account.debt(now, limits); debt > 0 {
 			return deferral(DeferRateLimited, debt, "this principal has used up the rate that the policy gives it")
@@ -121,6 +126,7 @@ func (a *accounts) admit(current *state.State, principal string, request *signin
 		account.spend(now, limits, notificationsIn(request), request.Size())
 	}
 	account.waitingBytes += requestOverhead + request.Size()
+	a.waitingBytes += requestOverhead + request.Size()
 	return nil
 }
 
@@ -128,6 +134,7 @@ func (a *accounts) release(principal string, request *signing.Request) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.of(principal).waitingBytes -= requestOverhead + request.Size()
+	a.waitingBytes -= requestOverhead + request.Size()
 }
 
 func (a *accounts) charge(current *state.State, principal string, request *signing.Request, now time.Time) {

@@ -48,8 +48,7 @@ func ServerOptions(certificate func() (*tls.Certificate, error)) []grpc.ServerOp
 type connection struct {
 	credentials.TLSInfo
 	rejections *rate.Limiter
-	// worker lets one of its readers at a time queue for the service's workers.
-	worker chan struct{}
+	seats      seats
 
 	// mu guards what its anonymous readers use.
 	mu        sync.Mutex
@@ -58,7 +57,7 @@ type connection struct {
 }
 
 func newConnection(info credentials.TLSInfo) *connection {
-	return &connection{TLSInfo: info, rejections: rate.NewLimiter(rejectionsPerSecond, rejectionBurst), worker: make(chan struct{}, 1)}
+	return &connection{TLSInfo: info, rejections: rate.NewLimiter(rejectionsPerSecond, rejectionBurst), seats: newSeats(1, 1)}
 }
 
 func connectionOf(ctx context.Context) *connection {

@@ -20,6 +20,8 @@ import (
 
 const (
 	attachVersion = 1
+	// maxAttachBytes has room for a receipt, which repeats the subscription and holds a roster.
+	maxAttachBytes = 512 << 10
 	// greetingTimeout bounds each wait for the reader's Attach and proof.
 	greetingTimeout = 20 * time.Second
 	// keyWait lets a reader that comes back between two epochs be served the moment that the next starts.
@@ -105,7 +107,7 @@ func (r *reader) serve(cancel context.CancelCauseFunc) error {
 		return err
 	}
 	r.writer = feed.Writer{Source: attach.Source, Chain: signing.Chain{Count: attach.Count, Digest: signing.Hash(attach.Digest)}}
-	r.nonce.CompareAndSwap(nil, &attach.Nonce)
+	r.nonce.CompareAndSwap(nil, new(attach.Nonce))
 	view, err := r.awaitKey()
 	if err != nil {
 		return err
@@ -134,6 +136,8 @@ func (r *reader) serve(cancel context.CancelCauseFunc) error {
 func (r *reader) parseAttach(encoded []byte) (*api.Attach, *api.Subscription, error) {
 	attach, subscription := new(api.Attach), new(api.Subscription)
 	switch {
+	case len(encoded) > maxAttachBytes:
+		return nil, nil, invalidArgument("an Attach takes at most %d bytes", maxAttachBytes)
 	case proto.Unmarshal(encoded, attach) != nil || proto.Unmarshal(attach.Subscription, subscription) != nil:
 		return nil, nil, invalidArgument("the Attach or its Subscription cannot be read")
 	case attach.Version != attachVersion:
@@ -219,7 +223,10 @@ func (r *reader) deliver(attach *api.Attach, request feed.Request) error {
 	if attach.Record != nil && request.Grant == nil {
 		return r.Deliver(&feed.Output{End: &api.End{Reason: feed.EndBadSubscription, Detail: "the record holds no accepted subscription, or is erased and comes without its receipt"}})
 	}
-	r.sliceStart = time.Now()
+	r.filtered = request.Subscription.Where != ""
+	if err := r.work(r.filtered); err != nil {
+		return err
+	}
 	return feed.Run(source, request, horizon, r)
 }
 

@@ -16,7 +16,7 @@ import (
 const (
 	// replyBytes is how much is linked between two vouches, and so about what a stalled reader holds.
 	replyBytes = 256 << 10
-	// slice is how long a reader works before it has to queue for a worker.
+	// slice is how long a reader works before it has to queue for a worker again.
 	slice = 2 * time.Millisecond
 	// maxSilence is how long a working reader sits on outputs that do not fill a reply.
 	maxSilence = 50 * time.Millisecond
@@ -51,9 +51,12 @@ type reader struct {
 	echoed   *[]byte
 	sentAt   time.Time
 
-	// working is set while it holds a worker, and heavy if it needed one since it last woke.
-	working, heavy bool
-	sliceStart     time.Time
+	// filtered is set if it runs the client's own expression, and heavy if it has used up a slice since it last woke.
+	filtered, heavy bool
+	// working is set while it holds a worker of the lane.
+	working    bool
+	lane       lane
+	sliceStart time.Time
 }
 
 func newReader(ctx context.Context, s *Service, stream api.Broker_ReadServer) *reader {
@@ -106,47 +109,35 @@ func (r *reader) Reach(record uint64) error {
 	return r.interrupt(r.nonce.Load() != r.echoed || now.Sub(r.sentAt) > maxSilence)
 }
 
-// interrupt gives up the worker, since sending can block, and queues for one again if the reader is heavy.
+// interrupt gives up the worker, since sending can block, and queues for one again.
 func (r *reader) interrupt(send bool) error {
 	r.rest()
-	if r.ctx.Err() != nil {
-		return context.Cause(r.ctx)
-	}
 	r.heavy = r.heavy || time.Since(r.sliceStart) >= slice
 	if send {
 		if err := r.flush(r.writer.Weight() >= replyBytes); err != nil {
 			return err
 		}
 	}
-	return r.work(r.heavy)
+	return r.work(r.heavy || r.filtered)
 }
 
-// work starts a slice. Heavy readers take turns on half the processors, connection by
-// connection, so that no number of expensive filters starves consensus or the other readers.
-func (r *reader) work(queue bool) error {
-	if queue {
-		select {
-		case r.client.worker <- struct{}{}:
-		case <-r.ctx.Done():
-			return context.Cause(r.ctx)
-		}
-		select {
-		case r.workers <- struct{}{}:
-			r.working = true
-		case <-r.ctx.Done():
-			<-r.client.worker
-			return context.Cause(r.ctx)
-		}
+// work waits for a worker and starts a slice.
+func (r *reader) work(slow bool) error {
+	if r.ctx.Err() != nil {
+		return context.Cause(r.ctx)
 	}
-	r.sliceStart = time.Now()
-	return nil
+	if r.lane = quickLane; slow {
+		r.lane = slowLane
+	}
+	err := r.takeWorker(r.ctx, r.client, r.lane)
+	r.working, r.sliceStart = err == nil, time.Now()
+	return err
 }
 
 func (r *reader) rest() {
 	if r.working {
 		r.working = false
-		<-r.workers
-		<-r.client.worker
+		r.leaveWorker(r.client, r.lane)
 	}
 }
 
@@ -170,12 +161,12 @@ func (r *reader) Await(size uint64, interest feed.Interest) (feed.Horizon, uint6
 	case source.State != r.state:
 		return horizon, 0, feed.ErrReattach
 	case quiet == horizon.Size:
-		// There is nothing to read, so a nonce need not wait for a worker.
+		// There is nothing to read, so a nonce need not wait behind slow work.
 		return horizon, quiet, r.work(false)
 	}
 	wasHeavy := r.heavy
 	r.heavy = false
-	return horizon, quiet, r.work(wasHeavy)
+	return horizon, quiet, r.work(wasHeavy || r.filtered)
 }
 
 // flush vouches, if there are new outputs or a new nonce, and then waits out any rate limit.

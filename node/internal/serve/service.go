@@ -4,7 +4,6 @@ package serve
 import (
 	"context"
 	"log/slog"
-	"runtime"
 	"sync"
 	"time"
 
@@ -51,9 +50,8 @@ type Service struct {
 	waiting  waitingRequests
 	accounts accounts
 	readers  readerIndex
-	// workers admits the readers that need more than a moment.
-	workers chan struct{}
-	metrics *metrics
+	workers  seats
+	metrics  *metrics
 
 	epochMu sync.Mutex
 	epoch   epoch
@@ -61,7 +59,7 @@ type Service struct {
 
 // New returns a service, which answers nothing until [Service.Run] is called.
 func New(config Config) *Service {
-	s := &Service{Config: config, library: feed.NewLibrary(config.Replica), workers: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))}
+	s := &Service{Config: config, library: feed.NewLibrary(config.Replica), workers: newWorkers()}
 	s.waiting.init()
 	s.accounts.init()
 	s.readers.init()

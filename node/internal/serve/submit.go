@@ -79,7 +79,7 @@ func notify(signal chan<- struct{}) {
 // Submit implements [api.BrokerServer].
 func (s *Service) Submit(ctx context.Context, request *api.Request) (*api.SubmitReply, error) {
 	out := newOutbox()
-	s.admit(request, out)
+	s.admit(ctx, request, out)
 	select {
 	case <-out.filled:
 		return s.reply(connectionOf(ctx), out.take()[0]), nil
@@ -133,7 +133,7 @@ func (s *Service) receiveRequests(stream api.Broker_PipelineServer, out *outbox,
 		}
 		select {
 		case unanswered <- struct{}{}:
-			s.admit(request, out)
+			s.admit(stream.Context(), request, out)
 		case <-stream.Context().Done():
 			return status.FromContextError(stream.Context().Err()).Err()
 		}

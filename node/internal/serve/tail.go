@@ -15,6 +15,8 @@ const (
 	rebuildPoll = 5 * time.Millisecond
 	// maxTailRecords is the longest step that is read record by record. After a longer one everyone looks for themselves.
 	maxTailRecords = 16384
+	// maxChargedAge keeps a broker that catches up from charging all of history to this second's rate.
+	maxChargedAge = 2 * time.Second
 )
 
 // Run follows the certified ledger, answering requests and waking readers, until ctx ends.
@@ -78,8 +80,11 @@ func (s *Service) headers(from uint64, horizon feed.Horizon) ([]*consensus.Entry
 
 func (s *Service) recorded(entry *consensus.Entry, current *state.State) {
 	s.metrics.countRecord(entry)
-	if !s.answerWaiting(entry.Request, entry.Index) {
-		// Another broker admitted it. Charging here as well makes a rate hold for the cluster as a whole.
-		s.accounts.charge(current, entry.Record.Outcome.GetPrincipal(), entry.Request, s.Now())
+	if s.answerWaiting(entry.Request, entry.Index) {
+		return
+	}
+	// Another broker admitted it. Charging here as well makes a rate hold for the cluster as a whole.
+	if now := s.Now(); now.Sub(time.Unix(0, entry.Record.Time)) < maxChargedAge {
+		s.accounts.charge(current, entry.Record.Outcome.GetPrincipal(), entry.Request, now)
 	}
 }

@@ -6,12 +6,14 @@ import (
 	"crypto/sha256"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
 	"github.com/tocsin/tocsin/node/internal/state"
+	"github.com/tocsin/tocsin/node/policy"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -110,7 +112,7 @@ func (w *waitingRequests) count() int {
 }
 
 // admit sees to it that the outbox gets exactly one answer for the request.
-func (s *Service) admit(wire *api.Request, out *outbox) {
+func (s *Service) admit(ctx context.Context, wire *api.Request, out *outbox) {
 	view, current := s.current()
 	if current == nil {
 		out.put(answer{request: sha256.Sum256(wire.Body), deferral: deferral(DeferUnavailable, unavailableRetry, "this broker is catching up")})
@@ -125,6 +127,9 @@ func (s *Service) admit(wire *api.Request, out *outbox) {
 		return
 	}
 	principal, progress, final := s.judge(request)
+	if final == nil && progress != state.Recorded {
+		final = s.checkFilter(ctx, request)
+	}
 	if final != nil {
 		out.put(*final)
 		return
@@ -132,6 +137,23 @@ func (s *Service) admit(wire *api.Request, out *outbox) {
 	if deferred := s.enqueue(request, principal, progress, out); deferred != nil {
 		out.put(answer{request: request.Hash, deferral: deferred})
 	}
+}
+
+// checkFilter rejects a Subscribe whose condition does not compile, which the state machine leaves unchecked.
+func (s *Service) checkFilter(ctx context.Context, request *signing.Request) *answer {
+	subscription := request.Body.GetSubscribe().GetSubscription()
+	if subscription.GetWhere() == "" {
+		return nil
+	}
+	client := connectionOf(ctx)
+	if err := s.takeWorker(ctx, client, slowLane); err != nil {
+		return &answer{request: request.Hash, deferral: deferral(DeferUnavailable, 0, "%v", err)}
+	}
+	defer s.leaveWorker(client, slowLane)
+	if refusal := policy.CheckFilter(subscription); refusal != nil {
+		return new(rejected(request.Wire, &signing.RejectionError{Reason: refusal.Reason, Detail: strings.ToValidUTF8(refusal.Detail, "?")}))
+	}
+	return nil
 }
 
 func rejected(wire *api.Request, err error) answer {
