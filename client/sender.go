@@ -119,11 +119,20 @@ func (s *sender) loop(ctx context.Context) *halt {
 	}
 }
 
-// signReady signs the batches that are worth a request. The more requests are under way, the larger
-// the next must be: alone, a notification leaves at once; under load, signatures are few.
+// worthSigning returns how many notifications the next request must hold. The more are under way, the
+// larger it must be: alone, a notification leaves at once; under load, signatures and blocks are few.
+func (s *sender) worthSigning() int {
+	underWay := 0
+	for _, b := range s.inFlight {
+		underWay += b.count
+	}
+	return max([...]int{1, 1, 16, 64, 256, 1024}[min(len(s.inFlight), 5)], underWay*3/4)
+}
+
+// signReady signs the batches that are worth a request.
 func (s *sender) signReady(ctx context.Context) *halt {
 	for len(s.inFlight) < maxInFlight {
-		b := s.take([...]int{1, 1, 16, 64, 256, 1024}[min(len(s.inFlight), 5)])
+		b := s.take(s.worthSigning())
 		if b == nil {
 			break
 		}

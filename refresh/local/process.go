@@ -20,7 +20,10 @@ import (
 // A broker is alive exactly while its lock file is locked. The lock is the broker's standard input, which
 // its own children do not inherit, so it ends with the process and a reused pid is never taken for a broker.
 // The process notes its own pid, as its parent may be killed before it could.
-const launcher = `echo $$ >"$0" && exec "$@"`
+//
+// Go's monitor thread wakes every 20 µs in a busy process. Brokers that share a few cores would spend a
+// tenth of them on that, so where Linux allows it their timers may be half a millisecond late.
+const launcher = `{ echo 500000 >/proc/self/timerslack_ns; } 2>/dev/null; echo $$ >"$0" && exec "$@"`
 
 const (
 	lookAgain = 2 * time.Millisecond
