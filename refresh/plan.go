@@ -28,6 +28,8 @@ type plan struct {
 	// next is when the planner wants to be asked again, and blocked says why a replacement that is due has not begun.
 	next    time.Time
 	blocked string
+	// free is when no unwell broker was last seen to hold a replacement up.
+	free time.Duration
 }
 
 // candidate returns the replacement under way, or nil. A founded cluster has at most one.
@@ -65,26 +67,32 @@ func (r *Refresher) settling() bool {
 
 func (r *Refresher) planReplacement() {
 	if r.candidate() != nil || r.settling() {
+		r.plan.free = r.awake
 		return
 	}
 	state := r.plannerState(r.members)
 	decision := schedule.Plan(r.config.Schedule, state, r.random)
 	r.plan.next, r.plan.blocked = decision.Wake, ""
-	if decision.Slot == 0 {
-		if decision.Held {
-			r.plan.blocked = "the cluster cannot spare a broker"
-		}
-		if !decision.Turn.Equal(r.state.Turn) {
-			r.state.Turn = decision.Turn
-			r.commit()
-		}
-		return
+	if decision.Slot == 0 && !decision.Turn.Equal(r.state.Turn) {
+		r.state.Turn = decision.Turn
+		r.commit()
 	}
-	if !r.watch.inTouch {
+	if !decision.Held && decision.Reason != schedule.ReasonUnwell {
+		r.plan.free = r.awake
+	}
+	switch held := r.watch.since(r.plan.free); {
+	case decision.Slot == 0 && !decision.Held:
+		return
+	case !r.watch.inTouch:
 		r.plan.blocked = "fewer than a quorum of brokers answer the refresher"
 		return
-	}
-	if !r.mayBoot() {
+	case decision.Held || decision.Reason == schedule.ReasonUnwell && held < r.deadAfter():
+		// A broker that is only slow recovers before it is taken for the obstacle.
+		if held > r.timeouts.Stall {
+			r.plan.blocked = "the cluster cannot spare a broker"
+		}
+		return
+	case !r.mayBoot():
 		return
 	}
 	old, priorTurn := r.members[decision.Slot-1], r.state.Turn

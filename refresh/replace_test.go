@@ -183,6 +183,42 @@ func TestHealthyBrokerIsNotRetiredWhileAnotherIsDown(t *testing.T) {
 	finish()
 }
 
+func TestBrokerThatIsBrieflyUnwellIsWaitedFor(t *testing.T) {
+	r := newRig(t, 4)
+	r.config.Schedule.ReplaceTime = time.Millisecond
+	r.start()
+	slow, old := r.member(2), r.member(1)
+	r.alterPolls(func(instance string, reply *peerapi.PollReply) {
+		if instance == slow {
+			reply.Fault = "it is out of breath"
+		}
+	})
+	r.eventually("it is seen to be unwell", func() bool { return !r.report().Slots[1].Healthy })
+	r.ask(1)
+	r.eventually("the request is known", func() bool { return r.report().Slots[0].Queued })
+	r.heartbeats(2)
+	r.meddle.Store(nil)
+	r.await(refresh.Deleted, old)
+	r.expectNone(refresh.Planned, "unwell")
+}
+
+func TestBrokerThatStaysUnwellCannotStopRefreshes(t *testing.T) {
+	r := newRig(t, 4)
+	r.config.Schedule.ReplaceTime, r.config.Timeouts.Dead = time.Millisecond, 3*time.Second
+	r.start()
+	malingerer, old := r.member(2), r.member(1)
+	r.alterPolls(func(instance string, reply *peerapi.PollReply) {
+		if instance == malingerer {
+			reply.Fault = "it feels faint"
+		}
+	})
+	r.eventually("it is seen to be unwell", func() bool { return !r.report().Slots[1].Healthy })
+	r.ask(1)
+	if r.await(refresh.Evicted, old).Epoch <= r.await(refresh.Evicted, malingerer).Epoch {
+		t.Error("the healthy broker went first")
+	}
+}
+
 func TestFailedBootsBackOffAndLeakNothing(t *testing.T) {
 	r := newRig(t, 4).start()
 	finish := r.load()
