@@ -181,9 +181,11 @@ type Roster struct {
 	BaseRoot []byte `protobuf:"bytes,11,opt,name=base_root,json=baseRoot,proto3" json:"base_root,omitempty"`
 	Issued   int64  `protobuf:"varint,12,opt,name=issued,proto3" json:"issued,omitempty"`
 	// Present exactly when base_size is 0.
-	Genesis       *Genesis `protobuf:"bytes,13,opt,name=genesis,proto3" json:"genesis,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Genesis *Genesis `protobuf:"bytes,13,opt,name=genesis,proto3" json:"genesis,omitempty"`
+	// How many times members double their election timeout in this epoch, for a slow cluster. At most 4.
+	ElectionDoublings uint32 `protobuf:"varint,14,opt,name=election_doublings,json=electionDoublings,proto3" json:"election_doublings,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Roster) Reset() {
@@ -305,6 +307,13 @@ func (x *Roster) GetGenesis() *Genesis {
 		return x.Genesis
 	}
 	return nil
+}
+
+func (x *Roster) GetElectionDoublings() uint32 {
+	if x != nil {
+		return x.ElectionDoublings
+	}
+	return 0
 }
 
 type Member struct {
@@ -638,7 +647,7 @@ const file_tocsin_v1_roster_proto_rawDesc = "" +
 	"\aexpires\x18\x06 \x01(\x03R\aexpires\"D\n" +
 	"\x10SignedDelegation\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\x9a\x03\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xc9\x03\n" +
 	"\x06Roster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\fR\acluster\x12\x1e\n" +
@@ -657,7 +666,8 @@ const file_tocsin_v1_roster_proto_rawDesc = "" +
 	" \x01(\x04R\bbaseSize\x12\x1b\n" +
 	"\tbase_root\x18\v \x01(\fR\bbaseRoot\x12\x16\n" +
 	"\x06issued\x18\f \x01(\x03R\x06issued\x12,\n" +
-	"\agenesis\x18\r \x01(\v2\x12.tocsin.v1.GenesisR\agenesis\"\xa8\x01\n" +
+	"\agenesis\x18\r \x01(\v2\x12.tocsin.v1.GenesisR\agenesis\x12-\n" +
+	"\x12election_doublings\x18\x0e \x01(\rR\x11electionDoublings\"\xa8\x01\n" +
 	"\x06Member\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\tR\binstance\x12%\n" +
 	"\x0epublic_address\x18\x02 \x01(\tR\rpublicAddress\x12!\n" +

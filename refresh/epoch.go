@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -37,6 +38,8 @@ type wedge struct {
 	order    *peerapi.WedgeRequest
 	calls    []job
 	answers  *judge.Answers
+	// took holds how long each answer took. It includes the member's syncs, as an election does.
+	took []time.Duration
 	// waitUntil is set by a quorum of answers, and ends the wait for the others' keys.
 	waitUntil time.Duration
 }
@@ -138,9 +141,12 @@ func (r *Refresher) drain(w *wedge) {
 
 func (r *Refresher) sendWedge(w *wedge, b *broker) {
 	var reply *peerapi.WedgeReply
+	var took time.Duration
 	call := &w.calls[b.Slot-1]
 	r.call(b, call, func(ctx context.Context, control peerapi.ControlClient) (err error) {
+		began := time.Now()
 		reply, err = control.Wedge(ctx, w.order)
+		took = time.Since(began)
 		return err
 	}, func(err error) {
 		if err != nil || w != r.epoch.wedge {
@@ -150,7 +156,9 @@ func (r *Refresher) sendWedge(w *wedge, b *broker) {
 		if err := w.answers.Add(b.Slot, reply.Lock); err != nil {
 			call.notBefore = r.awake + r.timeouts.Poll
 			r.suspect(b, journal.Suspected, "it answered a wedge with a false lock")
+			return
 		}
+		w.took = append(w.took, took)
 	})
 }
 
@@ -228,7 +236,26 @@ func (r *Refresher) draft(next []*broker, base signing.Tree) *api.Roster {
 	change := r.state.Change
 	draft.Leader = uint32(judge.Leader(fitness, change.Leader, change.Failed))
 	draft.SingleLeader = change.Failed || r.roster.SingleLeader && r.needsSingleLeader(next)
+	draft.ElectionDoublings = uint32(r.electionDoublings())
 	return draft
+}
+
+// electionDoublings gives the next epoch's members time to elect a leader at the pace of the quickest quorum, which no f of them can slow.
+func (r *Refresher) electionDoublings() int {
+	doublings := r.recentFailures()
+	if !r.epoch.progressed {
+		doublings = max(doublings, r.roster.ElectionDoublings)
+	}
+	needed := 2 * max(slices.Sorted(slices.Values(r.epoch.wedge.took))[r.quorum()-1], r.pace().RoundTrip)
+	for doublings < signing.MaxElectionDoublings && r.timeouts.Election<<doublings < needed {
+		doublings++
+	}
+	return min(doublings, signing.MaxElectionDoublings)
+}
+
+// election is the members' election timeout in this epoch.
+func (r *Refresher) election() time.Duration {
+	return r.timeouts.Election << r.roster.ElectionDoublings
 }
 
 func (r *Refresher) semantics(members []*broker) uint32 {

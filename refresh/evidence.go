@@ -107,7 +107,7 @@ func kindName(kind peerapi.Complaint_Kind) string {
 // weighLoneComplaints acts on those that the other members have had time to bear out, and have not.
 func (r *Refresher) weighLoneComplaints() {
 	for _, complaint := range r.standingComplaints() {
-		if heard := r.epoch.complaints[complaint]; !heard.lone && r.watch.since(heard.first) > r.timeouts.Poll+r.timeouts.Election {
+		if heard := r.epoch.complaints[complaint]; !heard.lone && r.watch.since(heard.first) > r.timeouts.Poll+r.election() {
 			heard.lone = true
 			r.doubt(complaint)
 		}
@@ -146,7 +146,7 @@ func (r *Refresher) standingComplaints() (standing []judge.Complaint) {
 		life := r.timeouts.memory()
 		if complaint.OfDelay() {
 			// Brokers renew these every ten election timeouts for as long as they stand.
-			life = 15 * r.timeouts.Election
+			life = 15 * r.election()
 		}
 		if (complaint.Stuck || r.awake-heard.latest < life) && !r.excused(complaint) {
 			standing = append(standing, complaint)

@@ -65,7 +65,7 @@ func (r *Refresher) recentFailures() int {
 
 func (r *Refresher) patience() time.Duration {
 	pace := r.pace()
-	pace.Failures = r.recentFailures()
+	pace.Failures = max(r.recentFailures(), r.roster.ElectionDoublings)
 	pace.Busy = r.state.Certified && r.awake-r.watch.grew < max(r.timeouts.Stall/2, 2*r.timeouts.Poll)
 	return pace.Stall(r.timeouts.Stall)
 }
@@ -74,7 +74,7 @@ func (r *Refresher) patience() time.Duration {
 func (r *Refresher) obstruction() (reason string, culprits []int) {
 	w, patience := &r.watch, r.patience()
 	upheld, culprits := judge.Weigh(slices.DeleteFunc(r.standingComplaints(), r.beyondNewEpoch), r.faults(), r.leading())
-	// The brokers' own timeouts do not grow, so after failures their complaints wait for the refresher's.
+	// The brokers' own timeouts grow less far, so after failures their complaints wait for the refresher's.
 	if upheld && (r.recentFailures() == 0 || w.since(r.epoch.began) > patience/2) {
 		return fmt.Sprintf("more than %d of the brokers complain", r.faults()), culprits
 	}

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/proto"
@@ -33,6 +35,8 @@ type world struct {
 	wires     []wire
 	// sides splits the network: parties on different sides cannot talk. Most are on side 0.
 	sides map[string]int
+	// syncDelay slows every disk.
+	syncDelay atomic.Int64
 }
 
 type server struct {
@@ -146,7 +150,7 @@ func (w *world) start(name string) (err error) {
 	config := node.Config{Broker: s.config, Dir: "/data", Seams: node.Seams{
 		Listen: func(address string) (net.Listener, error) { return w.listen(name, address) },
 		Consensus: consensus.Seams{
-			FS: s.disk, DialOptions: []grpc.DialOption{w.dialAs(name)},
+			FS: errorfs.Wrap(s.disk, errorfs.InjectorFunc(w.slowSync)), DialOptions: []grpc.DialOption{w.dialAs(name)},
 			NewEpochKey: func(rank signing.Rank) *signing.PrivateKey { return epochKey(name, rank) },
 		},
 	}}
@@ -159,6 +163,13 @@ func (w *world) start(name string) (err error) {
 	defer w.mu.Unlock()
 	s.node, s.State = running, cloud.Running
 	return err
+}
+
+func (w *world) slowSync(op errorfs.Op) error {
+	if op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData {
+		time.Sleep(time.Duration(w.syncDelay.Load()))
+	}
+	return nil
 }
 
 // crash cuts a server's power: it keeps only what it had synced.

@@ -34,6 +34,9 @@ type Member struct {
 	SigningKey *PublicKey
 }
 
+// MaxElectionDoublings bounds [Roster.ElectionDoublings].
+const MaxElectionDoublings = 4
+
 // A Roster is the verified membership of one epoch. Treat it as read-only.
 type Roster struct {
 	Hash       Hash
@@ -45,8 +48,10 @@ type Roster struct {
 	// Leader is the slot that campaigns first, and under SingleLeader the only one that may.
 	Leader       int
 	SingleLeader bool
-	Base         Tree
-	Issued       time.Time
+	// ElectionDoublings is how many times the members double their election timeout in this epoch.
+	ElectionDoublings int
+	Base              Tree
+	Issued            time.Time
 	// Genesis is nil unless Base is empty.
 	Genesis *api.Genesis
 	Signed  *api.SignedRoster
@@ -111,7 +116,7 @@ func (c *Cluster) VerifyRoster(signed *api.SignedRoster) (*Roster, error) {
 	signed = &api.SignedRoster{Body: signed.Body, Signature: signed.Signature, Delegation: delegation.Signed}
 	return &Roster{
 		Hash: sha256.Sum256(signed.GetBody()), Epoch: body.Epoch, Semantics: body.Semantics, Delegation: delegation,
-		Members: members, Leader: int(body.Leader), SingleLeader: body.SingleLeader,
+		Members: members, Leader: int(body.Leader), SingleLeader: body.SingleLeader, ElectionDoublings: int(min(body.ElectionDoublings, MaxElectionDoublings)),
 		Base: Tree{body.BaseSize, Hash(body.BaseRoot)}, Issued: time.Unix(0, body.Issued), Genesis: body.Genesis, Signed: signed,
 	}, nil
 }
