@@ -14,8 +14,9 @@ import (
 
 const (
 	statusPause = 100 * time.Millisecond
-	// epochChangeTime is how long status waits for a routine epoch change to pass.
-	epochChangeTime = time.Second
+	// Status looks again for secondLook in any case, and for epochChangeTime while a change is seen to be under way.
+	secondLook      = time.Second
+	epochChangeTime = 10 * time.Second
 )
 
 func statusCommand() *cobra.Command {
@@ -61,8 +62,18 @@ func settledSummary(ctx context.Context, connection *client.Client) (*health.Sum
 			return nil, err
 		}
 		summary := health.Summarise(status)
-		if summary.Healthy && status.Report.Epoch == summary.Epoch || time.Since(began) > epochChangeTime {
+		patience := secondLook
+		if changingEpoch(status, summary) {
+			patience = epochChangeTime
+		}
+		if summary.Healthy && status.Report.Epoch == summary.Epoch || time.Since(began) > patience {
 			return summary, nil
 		}
 	}
+}
+
+// changingEpoch reports whether a live refresher has only just signed the roster, and has not finished with it.
+func changingEpoch(status *client.Status, summary *health.Summary) bool {
+	return summary.Refresher != nil && summary.Refresher.Alive && status.Time.Sub(status.Roster.Issued) < epochChangeTime &&
+		(status.Report.Epoch != summary.Epoch || status.Report.Retiring > 0)
 }
