@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -98,6 +99,7 @@ func Load(path string) (*File, error) {
 
 var (
 	unknownField = regexp.MustCompile(`field (.*) not found in type \S+`)
+	badList      = regexp.MustCompile(`cannot unmarshal .* into \[\]string`)
 	badDuration  = regexp.MustCompile("cannot unmarshal !!\\w+ (`.*`) into time.Duration")
 )
 
@@ -115,10 +117,17 @@ func parse(text []byte) (*File, error) {
 	case err != nil && !errors.Is(err, io.EOF):
 		// The library names Go types, which mean nothing to whoever wrote the file.
 		message := unknownField.ReplaceAllString(err.Error(), `there is no setting "$1" here`)
-		return nil, errors.New(badDuration.ReplaceAllString(message, "$1 is not a duration such as 500ms, 5m or 2h"))
+		message = badDuration.ReplaceAllString(message, "$1 is not a duration such as 500ms, 5m or 2h")
+		return nil, errors.New(badList.ReplaceAllString(message, "expected a list, such as [a, b]"))
 	}
-	if rest := any(nil); !errors.Is(decoder.Decode(&rest), io.EOF) {
-		return nil, errors.New("the file goes on after its first YAML document")
+	for err == nil {
+		var rest any
+		if err = decoder.Decode(&rest); rest != nil || err != nil && !errors.Is(err, io.EOF) {
+			return nil, errors.New("the file goes on after its first YAML document")
+		}
+	}
+	if _, _, err := net.SplitHostPort(file.MetricsListen); err != nil && file.MetricsListen != "" {
+		return nil, fmt.Errorf(`the setting "metrics_listen" must be a host and a port, such as 127.0.0.1:9400, not %q`, file.MetricsListen)
 	}
 	require := func(present bool, name string) error {
 		if !present {

@@ -1,0 +1,77 @@
+package judge
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/tocsin/tocsin/signing"
+)
+
+func TestFailuresInARowReachEveryFitMember(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		size := rapid.SampledFrom([]int{4, 7}).Draw(t, "size")
+		members := rapid.SliceOfN(rapid.SampledFrom([]Fitness{Fit, Untried, Suspect, Absent}), size, size).Draw(t, "members")
+		leader, led := rapid.IntRange(1, size).Draw(t, "leader"), map[int]bool{}
+		for range size {
+			leader = Leader(members, leader, true)
+			led[leader] = true
+		}
+		for i, fitness := range members {
+			if led[i+1] != (fitness == slices.Min(members)) {
+				t.Fatalf("of %v these led: %v", members, led)
+			}
+		}
+	})
+}
+
+func TestNoFMembersUpholdAComplaint(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		faults := rapid.IntRange(1, 2).Draw(t, "faults")
+		complaints := rapid.SliceOf(rapid.Custom(func(t *rapid.T) Complaint {
+			return Complaint{Accuser: rapid.IntRange(1, faults).Draw(t, "accuser"), Accused: rapid.IntRange(0, 4).Draw(t, "accused"), Stuck: rapid.Bool().Draw(t, "stuck")}
+		})).Draw(t, "complaints")
+		if upheld, culprits := Weigh(complaints, faults, 4); upheld || len(culprits) > 0 {
+			t.Fatalf("upheld is %v, against %v", upheld, culprits)
+		}
+	})
+	if upheld, culprits := Weigh([]Complaint{{Accuser: 1}, {Accuser: 2, Accused: 4}}, 1, 4); !upheld || !slices.Equal(culprits, []int{4}) {
+		t.Errorf("two complaints of the leader: upheld is %v, against %v", upheld, culprits)
+	}
+}
+
+func TestTakeOverNeedsAllButFAndAQuorumOfMembers(t *testing.T) {
+	roster := func(epoch uint64, names ...string) *signing.Roster {
+		r := &signing.Roster{Epoch: epoch, Delegation: &signing.Delegation{Serial: 1}}
+		for _, name := range names {
+			r.Members = append(r.Members, signing.Member{Instance: name, TLSKey: signing.Hash{name[0]}})
+		}
+		return r
+	}
+	old, latest := roster(1, "a", "b", "c", "d"), roster(2, "e", "b", "c", "d")
+	says := func(name string, roster *signing.Roster) Fenced { return Fenced{signing.Hash{name[0]}, roster} }
+	for i, c := range []struct {
+		heard map[string]Fenced
+		want  *signing.Roster
+	}{
+		{map[string]Fenced{"a": says("a", old), "b": says("b", old), "c": says("c", old)}, nil},
+		{map[string]Fenced{"a": says("a", old), "b": says("b", old), "c": says("c", old), "e": says("e", latest)}, latest},
+		{map[string]Fenced{"a": says("a", old), "b": says("b", old), "c": says("c", old), "d": says("impostor", old)}, nil},
+		{map[string]Fenced{"a": says("a", nil), "b": says("b", nil), "c": says("c", nil), "d": says("d", nil)}, nil},
+	} {
+		if got, err := TakeOver([]string{"a", "b", "c", "d", "e"}, c.heard, nil, 1); got != c.want || (err == nil) != (c.want != nil) {
+			t.Errorf("case %d: %v, %v", i, got, err)
+		}
+	}
+	if _, err := TakeOver([]string{"b", "c"}, map[string]Fenced{"b": says("b", latest), "c": says("c", latest)}, nil, 1); err == nil {
+		t.Error("two members were enough, once the others had been deleted")
+	}
+}
+
+func TestALeaderCannotBuyUnboundedPatience(t *testing.T) {
+	if allowed := (Pace{Canary: 1000 * time.Hour, Busy: true}).Stall(time.Second); allowed > 15*time.Second {
+		t.Errorf("it is allowed %v", allowed)
+	}
+}
