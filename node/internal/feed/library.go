@@ -10,7 +10,7 @@ import (
 const (
 	// sharedRecords is how near the end of the ledger a batch must be to be kept for other readers.
 	sharedRecords = 1024
-	sharedBytes   = 16 << 20
+	sharedBytes   = 12 << 20
 	// Walking this many recent records is cheaper than one look in the index.
 	walkedRecords = 16
 	// The replica keeps more than this many records in memory, unless they are large.

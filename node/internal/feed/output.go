@@ -2,6 +2,7 @@ package feed
 
 import (
 	"crypto/sha256"
+	"slices"
 	"sync/atomic"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -90,8 +91,11 @@ type Writer struct {
 	weight           int
 }
 
-// outputOverhead is roughly what an output takes beside its notification and proof.
-const outputOverhead = 48
+const (
+	// outputOverhead is roughly what an output takes beside its notification and proof.
+	outputOverhead = 48
+	largestGrowth  = 192 << 10
+)
 
 // Add links one output.
 func (w *Writer) Add(output *Output) {
@@ -101,6 +105,10 @@ func (w *Writer) Add(output *Output) {
 		w.scratch = output.appendTo(w.scratch[:0])
 	}
 	if w.Source {
+		// Left to itself, append would copy a full reply five times over as it grew.
+		if need := len(w.scratch) + outputOverhead; cap(w.outputs)-len(w.outputs) < need {
+			w.outputs = slices.Grow(w.outputs, max(need, min(3*len(w.outputs), largestGrowth)))
+		}
 		w.outputs = appendBytes(w.outputs, 1, w.scratch)
 	}
 	if known {

@@ -48,6 +48,7 @@ type Service struct {
 
 	library  *feed.Library
 	waiting  waitingRequests
+	verifier verifier
 	accounts accounts
 	readers  readerIndex
 	workers  seats

@@ -120,7 +120,7 @@ func (s *Service) admit(ctx context.Context, wire *api.Request, out *outbox) {
 	}
 	request, err := signing.ParseRequest(wire)
 	if err == nil {
-		err = request.Verify(s.Cluster.ID, view.Roster.Delegation.Generation)
+		err = s.verifier.verify(request, s.Cluster.ID, view.Roster.Delegation.Generation)
 	}
 	if err != nil {
 		out.put(rejected(wire, err))
