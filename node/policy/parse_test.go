@@ -27,6 +27,8 @@ var mistakes = []struct{ text, message string }{
 	{"version: 1\nchannels: {}\n§channels: {}", "given twice"},
 	{"version: 1\nchannels: {}\n§---\nlimits: {}", "second YAML document"},
 	{"version: 1\nchannels:\n§\tpub: {}", "indent with spaces"},
+	{"version:§\u00a01\n\nchannels: {}", "no-break space"},
+	{"§```yaml\nversion: 1\nchannels: {}\n```", "delete the lines"},
 	{"version: 1\nchannels: {§$canary: {}}", "name of a channel"},
 	{"version: 1\nchannels: {c: {open: §yes}}", "true or false"},
 	{"version: 1\nchannels: {c: {open: true, read: §[{subscribe: true}]}}", "cannot have read rules"},

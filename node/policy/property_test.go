@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"bytes"
+	"flag"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -20,6 +21,9 @@ import (
 // TestEngineMatchesModel also holds a broker that reads a finished ledger against one that reads
 // as it grows and is restored from snapshots, and one that has forgotten the start.
 func TestEngineMatchesModel(t *testing.T) {
+	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
+		_ = seed.Set("1") // A run is the same each time, unless -rapid.seed says otherwise.
+	}
 	met := map[string]int{}
 	rapid.Check(t, func(t *rapid.T) {
 		d := dice{rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))}

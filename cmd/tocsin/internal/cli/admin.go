@@ -32,16 +32,32 @@ func (f *adminFlags) bind(command *cobra.Command) {
 
 // changing marks a command as one that can be proposed.
 func (f *adminFlags) changing(command *cobra.Command) *cobra.Command {
-	command.Flags().StringVar(&f.proposal, "propose", "", "change nothing: write a proposal to this `file` for other admins to approve")
+	bindProposal(command, &f.proposal)
 	return command
+}
+
+func bindProposal(command *cobra.Command, path *string) {
+	command.Flags().StringVar(path, "propose", "", "change nothing: write a proposal to this `file` for other admins to approve")
+	command.PreRunE = func(command *cobra.Command, _ []string) error {
+		if command.Flags().Changed("propose") && *path == "" {
+			return usagef("--propose is empty")
+		}
+		return nil
+	}
+}
+
+const proposalAdvice = "add --propose FILE, then see 'tocsin proposal'"
+
+func adviseProposal(err error) error {
+	if refusal := new(client.Error); errors.As(err, &refusal) && refusal.Reason == "approvals_needed" {
+		return fmt.Errorf("%w: %s", err, proposalAdvice)
+	}
+	return err
 }
 
 // connected makes a command's RunE out of work that needs a client with a key.
 func (f *adminFlags) connected(work func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
-		if command.Flags().Changed("propose") && f.proposal == "" {
-			return usagef("--propose is empty")
-		}
 		connection, err := f.connectWithin(true, f.timeout)
 		if err != nil {
 			return err
@@ -69,12 +85,21 @@ func (f *adminFlags) change(command *cobra.Command, connection *client.Client, s
 		return f.done(command, "proposed", fmt.Sprintf("%s (in %s; it needs %s, yours included)", summarise(change), f.proposal, counted(int(settings.Approvals), "approval")))
 	}
 	if settings.Approvals > 1 {
-		return fmt.Errorf("%d admins must approve each change: add --propose FILE, then see 'tocsin proposal'", settings.Approvals)
+		return fmt.Errorf("%d admins must approve each change: %s", settings.Approvals, proposalAdvice)
 	}
 	if _, err := connection.Administer(command.Context(), change); err != nil {
 		return err
 	}
 	return f.done(command, "accepted", summarise(change))
+}
+
+// changeNow is change for a command that does not depend on the settings.
+func (f *adminFlags) changeNow(command *cobra.Command, connection *client.Client, change *api.Command) error {
+	settings, err := connection.Settings(command.Context())
+	if err != nil {
+		return err
+	}
+	return f.change(command, connection, settings, change)
 }
 
 func (f *adminFlags) done(command *cobra.Command, outcome, change string) error {

@@ -40,11 +40,7 @@ func settingsCommand() *cobra.Command {
 		if err != nil || count == 0 {
 			return usagef("K is a whole number from 1 up, not %q", args[0])
 		}
-		settings, err := connection.Settings(command.Context())
-		if err != nil {
-			return err
-		}
-		return f.change(command, connection, settings, &api.Command{Action: &api.Command_SetApprovals{SetApprovals: uint32(count)}})
+		return f.changeNow(command, connection, &api.Command{Action: &api.Command_SetApprovals{SetApprovals: uint32(count)}})
 	})
 	command.AddCommand(f.changing(approvals), f.changing(retentionCommand(&f)))
 	return command

@@ -61,18 +61,14 @@ func principalCommand() *cobra.Command {
 
 	remove := &cobra.Command{Use: "remove NAME", Short: "Remove a principal, with its keys and durable subscriptions", Args: cobra.ExactArgs(1)}
 	remove.RunE = f.connected(func(command *cobra.Command, connection *client.Client, args []string) error {
-		settings, err := connection.Settings(command.Context())
-		if err != nil {
-			return err
-		}
-		return f.change(command, connection, settings, &api.Command{Action: &api.Command_RemovePrincipal{RemovePrincipal: args[0]}})
+		return f.changeNow(command, connection, &api.Command{Action: &api.Command_RemovePrincipal{RemovePrincipal: args[0]}})
 	})
 	command.AddCommand(list, f.changing(add), f.changing(update), f.changing(remove))
 	return command
 }
 
 func (e *principalEdit) bind(command *cobra.Command) {
-	command.Flags().StringSliceVar(&e.roles, "role", nil, "give it this `role`, such as admin, auditor or publisher; repeatable")
+	command.Flags().StringSliceVar(&e.roles, "role", nil, "give it this `role`, such as admin, ledger_auditor or one that the policy names; repeatable")
 	command.Flags().StringSliceVar(&e.keys, "public-key", nil, "give it this public `key`, as keygen prints it; repeatable")
 	command.Flags().StringArrayVar(&e.attributes, "attr", nil, "set an attribute for the policy to read, as `name=text`; repeatable")
 }

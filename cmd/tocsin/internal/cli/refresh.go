@@ -27,6 +27,7 @@ type refreshFlags struct {
 	identity identityFlags
 	timeout  time.Duration
 	asJSON   bool
+	proposal string
 }
 
 func refreshCommand() *cobra.Command {
@@ -44,6 +45,7 @@ func refreshCommand() *cobra.Command {
 	f.identity.bind(command)
 	command.Flags().DurationVar(&f.timeout, "timeout", 15*time.Minute, "how long to wait for the refresher")
 	command.Flags().BoolVar(&f.asJSON, "json", false, "print one JSON object")
+	bindProposal(command, &f.proposal)
 	return command
 }
 
@@ -82,13 +84,17 @@ func (f *refreshFlags) run(command *cobra.Command, args []string) error {
 	defer connection.Close()
 	ctx, cancel := context.WithTimeout(command.Context(), f.timeout)
 	defer cancel()
+	change := &api.Command{Action: &api.Command_Refresh{Refresh: wish}}
+	if command.Flags().Changed("propose") {
+		return (&adminFlags{json: f.asJSON, proposal: f.proposal}).changeNow(command, connection, change)
+	}
 	before, err := connection.Status(ctx)
 	if err != nil {
 		return err
 	}
-	result, err := connection.Administer(ctx, &api.Command{Action: &api.Command_Refresh{Refresh: wish}})
+	result, err := connection.Administer(ctx, change)
 	if err != nil {
-		return err
+		return adviseProposal(err)
 	}
 	after, err := awaitRefresher(ctx, command, connection, func(report *api.Report) bool {
 		return report.WishesRead >= max(result.Offset, before.Report.GetWishesRead()+1) && (wish.Action != api.Refresh_ACTION_NOW || granted(wish, report))
