@@ -8,7 +8,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/signing/notification"
 )
 

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/node/internal/policy"
 )
 
 // itemsPerPause is how many notifications are tested between calls of [Host.Reach], if tests are cheap.

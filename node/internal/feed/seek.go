@@ -5,8 +5,8 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/node/internal/state"
-	"github.com/tocsin/tocsin/node/policy"
 )
 
 // A Place is a cursor within one history.

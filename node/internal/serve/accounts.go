@@ -9,8 +9,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/node/internal/state"
-	"github.com/tocsin/tocsin/node/policy"
 	"github.com/tocsin/tocsin/signing"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/node/internal/feed"
+	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/node/internal/state"
-	"github.com/tocsin/tocsin/node/policy"
 	"github.com/tocsin/tocsin/signing"
 )
 

@@ -3,7 +3,7 @@ package state
 import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
-	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/signing/notification"
 )

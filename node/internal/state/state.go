@@ -14,7 +14,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
-	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/signing"
 )
 

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tocsin/tocsin/node/policy"
-	"github.com/tocsin/tocsin/node/policy/policytest"
 )
 
 func policyCommand() *cobra.Command {
@@ -61,7 +60,7 @@ func policyTestCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("reading the tests: %w", err)
 			}
-			results, err := policytest.Run(compiled, text)
+			results, err := compiled.Test(text)
 			if err != nil {
 				return locateProblems(path, err)
 			}
@@ -70,7 +69,7 @@ func policyTestCommand() *cobra.Command {
 	}
 }
 
-func printPolicyResults(out io.Writer, path string, results []policytest.Result) error {
+func printPolicyResults(out io.Writer, path string, results []policy.Result) error {
 	failed := 0
 	for _, result := range results {
 		if result.Failure == nil {

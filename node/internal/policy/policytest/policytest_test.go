@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tocsin/tocsin/node/policy"
-	"github.com/tocsin/tocsin/node/policy/policytest"
+	"github.com/tocsin/tocsin/node/internal/policy"
+	"github.com/tocsin/tocsin/node/internal/policy/policytest"
 )
 
 const rules = `version: 1

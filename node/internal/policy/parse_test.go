@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/node/internal/policy"
 )
 
 const (
@@ -97,7 +97,7 @@ func TestOversizedPoliciesAreRefused(t *testing.T) {
 }
 
 func examplePolicies(t testing.TB) (texts []string) {
-	paths, _ := filepath.Glob("../../docs/examples/*/policy.yaml")
+	paths, _ := filepath.Glob("../../../docs/examples/*/policy.yaml")
 	for _, path := range paths {
 		text, err := os.ReadFile(path)
 		if err != nil {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/tocsin/tocsin/node/policy/internal/expr"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/expr"
 )
 
 // A Turn is something that happens to a stream just before the event at a position, which

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/node/policy"
-	"github.com/tocsin/tocsin/node/policy/internal/source"
+	"github.com/tocsin/tocsin/node/internal/policy"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/source"
 )
 
 // A parser reads the steps of one test, and knows the names that earlier ones brought in.

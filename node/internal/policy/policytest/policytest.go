@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/node/policy"
-	"github.com/tocsin/tocsin/node/policy/internal/source"
+	"github.com/tocsin/tocsin/node/internal/policy"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/source"
 )
 
 // A Result is the outcome of one test.

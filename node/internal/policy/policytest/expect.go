@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/node/policy/internal/source"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/source"
 )
 
 func (p *parser) expect(node source.Node) func(*ledger) []string {

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tocsin/tocsin/node/policy/internal/source"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/source"
 )
 
 // A clause is one thing that a policy says, free of comments and layout.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/node/internal/policy"
 )
 
 // This file is the naive model: docs/policy.md written as Go, with no CEL, cache, index or

@@ -1,4 +1,4 @@
-package examples
+package policy_test
 
 import (
 	"testing"

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/node/policy/internal/expr"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/expr"
 	"github.com/tocsin/tocsin/signing/notification"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/node/policy/internal/expr"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/expr"
 )
 
 // A Request is a subscription and who made it when.

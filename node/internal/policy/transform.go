@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/tocsin/tocsin/node/policy/internal/expr"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/expr"
 	"github.com/tocsin/tocsin/signing/notification"
 )
 

@@ -1,7 +1,7 @@
 package policy
 
 import (
-	"github.com/tocsin/tocsin/node/policy/internal/expr"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/expr"
 	"github.com/tocsin/tocsin/signing/notification"
 )
 

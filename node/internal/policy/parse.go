@@ -7,8 +7,8 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/tocsin/tocsin/node/policy/internal/expr"
-	"github.com/tocsin/tocsin/node/policy/internal/source"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/expr"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/source"
 	"github.com/tocsin/tocsin/signing/notification"
 )
 

@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/node/policy"
+	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/signing/notification"
 )
 

@@ -1,5 +1,4 @@
-// Package examples runs the policies of docs/examples on real brokers, through a refresh and beside a liar.
-package examples
+package policy_test
 
 import (
 	"context"
@@ -19,7 +18,6 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/node/policy"
-	"github.com/tocsin/tocsin/node/policy/policytest"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/sim/fault"
 	"github.com/tocsin/tocsin/sim/testbed"
@@ -31,6 +29,7 @@ const (
 	liarSlot, refreshedSlot = 2, 1
 )
 
+// An example is a policy of docs/examples on real brokers.
 type example struct {
 	*testbed.Cluster
 	t      *testing.T
@@ -53,10 +52,10 @@ func must[T any](value T, err error) func(*testing.T) T {
 func start(t *testing.T, name string, logger *slog.Logger, liesAbout []string, principals ...*api.Principal) *example {
 	t.Helper()
 	read := func(file string) string {
-		return string(must(os.ReadFile(filepath.Join("../../../../docs/examples", name, file)))(t))
+		return string(must(os.ReadFile(filepath.Join("../../docs/examples", name, file)))(t))
 	}
 	e := &example{t: t, policy: read("policy.yaml"), keys: map[string]*signing.PrivateKey{}, as: map[string]*client.Client{}}
-	for _, result := range must(policytest.Run(must(policy.Parse(e.policy))(t), read("policy.test.yaml")))(t) {
+	for _, result := range must(must(policy.Parse(e.policy))(t).Test(read("policy.test.yaml")))(t) {
 		if result.Failure != nil {
 			t.Errorf("%s: %s", result.Name, strings.Join(result.Failure, "\n"))
 		}

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/node/policy/internal/source"
+	"github.com/tocsin/tocsin/node/internal/policy/internal/source"
 	"github.com/tocsin/tocsin/signing/notification"
 )
 
