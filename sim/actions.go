@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/tocsin/tocsin/sim/internal/simnet"
 	"github.com/tocsin/tocsin/sim/internal/world"
@@ -32,6 +31,7 @@ var actions = map[string]action{
 	"freeze":        {needs: "on", alsoOn: hostNames, do: (*run).freeze},
 	"slow":          {needs: "on by", alsoOn: hostNames, do: (*run).slow},
 	"lose":          {needs: "messages", takes: "from to", do: (*run).lose},
+	"pin-leader":    {do: (*run).pinLeader},
 	"heal":          {do: (*run).heal},
 	"refresh":       {needs: "on", do: onEach((*run).refresh)},
 	"start-refresh": {needs: "on", do: onEach((*run).startRefresh)},
@@ -60,13 +60,7 @@ func onEach(do func(*run, context.Context, Step, *world.Server) error) func(*run
 	}
 }
 
-func (r *run) wait(ctx context.Context, step Step) error {
-	select {
-	case <-time.After(step.For):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
-}
+func (r *run) wait(ctx context.Context, step Step) error { return r.clock.sleep(ctx, step.For) }
 
 func (r *run) compromise(_ context.Context, step Step, server *world.Server) error {
 	for _, name := range step.With {
@@ -162,9 +156,10 @@ func (r *run) heal(ctx context.Context, _ Step) error {
 }
 
 func (r *run) refresh(ctx context.Context, _ Step, server *world.Server) error {
-	ctx, cancel := context.WithTimeout(ctx, r.scenario.Recovery)
+	ctx, cancel := r.bounded(ctx, "the refresh")
 	defer cancel()
-	return r.world.Refresh(ctx, server.Slot)
+	err := r.world.Refresh(ctx, server.Slot)
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 func (r *run) startRefresh(ctx context.Context, _ Step, server *world.Server) error {

@@ -61,12 +61,12 @@ func forCulprits(holds func(*recorder, *report.Compromise) bool) func(*run, Step
 
 // awaitCondition with a "for" gives up quietly: it waits for what only a broken cluster might do.
 func (r *run) awaitCondition(ctx context.Context, step Step) error {
-	holds, began := conditions[step.Until](r, step), time.Now()
-	return r.await(ctx, fmt.Sprintf("%q", step.Until), func() bool { return holds() || step.For != 0 && time.Since(began) > step.For })
+	holds, began := conditions[step.Until](r, step), r.clock.now()
+	return r.await(ctx, fmt.Sprintf("%q", step.Until), func() bool { return holds() || step.For != 0 && r.clock.now()-began > step.For })
 }
 
 func (r *run) await(ctx context.Context, what string, holds func() bool) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, r.scenario.Recovery, fmt.Errorf("waited %v in vain for %s", r.scenario.Recovery, what))
+	ctx, cancel := r.bounded(ctx, what)
 	defer cancel()
 	checked, decided := time.Now(), false
 	err := world.Await(ctx, func() bool {

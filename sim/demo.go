@@ -108,7 +108,7 @@ func (t *tour) showAlerts(ctx context.Context) error {
 
 func (t *tour) showLies(ctx context.Context) error {
 	t.heading(ctx, "An intruder takes over the leader, keys and all")
-	if err := t.take(ctx, Step{Do: "compromise", On: Names{theLeader}, With: Names{"all-clear"}}); err != nil {
+	if err := t.take(ctx, Step{Do: "pin-leader"}, Step{Do: "compromise", On: Names{theLeader}, With: Names{"all-clear"}}); err != nil {
 		return err
 	}
 	t.liar = t.world.Holder(t.culprit().Slot)

@@ -13,8 +13,8 @@ import (
 // Generated schedules use short timeouts, so that elections and epoch changes fit into a second or two.
 const (
 	generatedElection = 100 * time.Millisecond
-	shortestRound     = 30 * time.Millisecond
-	longestRound      = 400 * time.Millisecond
+	// A round lasts from 0.3 to 4 election timeouts.
+	shortestRound, longestRound = 0.3, 4
 )
 
 type generator struct {
@@ -37,13 +37,17 @@ func newGenerator(name, description string, seed uint64) *generator {
 // Random composes intruders, crashes, partitions, lost messages and refreshes, within the model, for about the given time.
 func Random(seed uint64, span time.Duration) *Scenario {
 	g := newGenerator("random", "Faults composed from the seed.", seed)
+	g.compose(span)
+	return g.Scenario
+}
+
+func (g *generator) compose(span time.Duration) {
 	moves := []func(){g.intrude, g.intrude, g.intrude, g.crash, g.crash, g.powerCut, g.restart, g.partition, g.hamper, g.lose, g.heal, g.heal, g.refresh, g.refresh}
 	g.rounds(span, func() {
 		for range 1 + g.IntN(2) {
 			pick(g, moves)()
 		}
 	})
-	return g.Scenario
 }
 
 // Twins runs f brokers twice over, unmodified and with one identity each, under partitions that change for about the given time.
@@ -75,7 +79,7 @@ func (g *generator) add(steps ...Step) { g.Steps = append(g.Steps, steps...) }
 func (g *generator) rounds(span time.Duration, round func()) {
 	for elapsed := time.Duration(0); elapsed < span; {
 		round()
-		pause := (shortestRound + time.Duration(g.Int64N(int64(longestRound-shortestRound)))).Round(time.Millisecond)
+		pause := time.Duration(float64(g.Election) * (shortestRound + g.Float64()*(longestRound-shortestRound))).Round(time.Millisecond)
 		g.add(Step{Do: "wait", For: pause})
 		elapsed += pause
 	}

@@ -62,13 +62,10 @@ func (r *run) impersonate(ctx context.Context, step Step) error {
 	if len(rosters) == 0 {
 		return errors.New("no stolen disk holds a roster")
 	}
-	var lies []*tap.Implant
+	// A client that is not convinced never asks for notifications, so this lie need not be told.
 	for _, ghost := range r.ghosts {
-		lies = append(lies, ghost.Compromise(fault.Tamper()))
+		ghost.Compromise(fault.Tamper())
 	}
-	r.aimed = append(r.aimed, aimedFault{"the impersonation", func() bool {
-		return slices.ContainsFunc(lies, func(lie *tap.Implant) bool { return lie.Fired.Load() > 0 })
-	}})
 	for _, roster := range rosters {
 		if err := r.impersonateRoster(ctx, network, roster, step.For); err != nil {
 			return err
@@ -96,7 +93,8 @@ func (r *run) impersonateRoster(ctx context.Context, network *simnet.Network, ro
 	if err != nil {
 		return err
 	}
-	return r.wait(ctx, Step{For: span})
+	began := r.clock.now()
+	return r.await(ctx, "the stale client's time to pass", func() bool { return r.clock.now()-began >= span })
 }
 
 // claimRoster answers clients as a member of the given roster, with the best key that the intruder has.

@@ -3,6 +3,7 @@ package sim
 import (
 	"encoding/json"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/tocsin/tocsin/sim/report"
@@ -54,7 +55,12 @@ func (r *Result) WriteJSON(w io.Writer, version string) error {
 }
 
 func (r *Result) longestGapDuring(c report.Compromise) (longest time.Duration) {
+	// A soak's history has only the last lap's gaps.
+	gaps := slices.Clone(r.Gaps)
 	for _, gap := range r.history.Gaps() {
+		gaps = append(gaps, report.Span(gap))
+	}
+	for _, gap := range gaps {
 		if gap.To > c.Began && (c.Evicted == nil || gap.From < *c.Evicted) {
 			longest = max(longest, gap.To-gap.From)
 		}

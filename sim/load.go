@@ -50,7 +50,7 @@ type site struct {
 }
 
 func newLoad(r *run) (*load, *api.Genesis) {
-	l, genesis := new(load), new(api.Genesis)
+	l, genesis := new(load), &api.Genesis{Retention: r.retention}
 	for i, name := range publisherNames {
 		l.sites[i] = &site{run: r, name: name, key: signing.GenerateKey(), values: seeded(r.random.Uint64())}
 		public := l.sites[i].key.Public()
@@ -157,26 +157,36 @@ func (r *recorder) addReader(reader history.Reader) (index int) {
 	return index
 }
 
-func (r *recorder) deliver(reader int, notification history.Notification, offset uint64) {
+// updateReader does nothing once ctx has ended, for the reader's place may then be another's.
+func (r *recorder) updateReader(ctx context.Context, index int, change func(*history.Reader)) {
 	r.update(func(h *history.History) {
-		h.Readers[reader].Deliveries = append(h.Readers[reader].Deliveries, history.Delivery{Notification: notification, Offset: offset, At: r.now()})
+		if ctx.Err() == nil {
+			change(&h.Readers[index])
+		}
 	})
 }
 
-// startReader reads from the beginning until ctx ends, or an auditor has reached the present.
+func (r *recorder) deliver(ctx context.Context, index int, notification history.Notification, offset uint64) {
+	r.updateReader(ctx, index, func(reader *history.Reader) {
+		reader.Deliveries = append(reader.Deliveries, history.Delivery{Notification: notification, Offset: offset, At: r.now()})
+	})
+}
+
+// startReader reads from where the history begins until ctx ends, or an auditor has reached the present.
 func (r *run) startReader(ctx context.Context, c *client.Client, reader history.Reader) (index int) {
 	query := client.Query{Service: reader.Service, Source: reader.Source, From: client.Beginning(), OnNotice: func(n client.Notice) { r.record.onNotice(reader.Name, n) }}
+	if floor := locked(r.record, func() uint64 { return r.record.history.Floor }); floor > 0 {
+		query.From = client.AtOffset(floor + 1)
+	}
 	if reader.Role == history.Auditor {
 		query.To = client.Now()
 	}
 	index = r.record.addReader(reader)
 	r.background.Go(func() {
 		err := r.read(ctx, c, query, index)
-		r.record.update(func(h *history.History) {
-			if errors.Is(err, io.EOF) && reader.Role == history.Auditor {
-				h.Readers[index].Finished = true
-			} else if ctx.Err() == nil {
-				h.Readers[index].Error = err.Error()
+		r.record.updateReader(ctx, index, func(reader *history.Reader) {
+			if reader.Finished = errors.Is(err, io.EOF) && reader.Role == history.Auditor; !reader.Finished {
+				reader.Error = err.Error()
 			}
 		})
 	})
@@ -197,6 +207,6 @@ func (r *run) read(ctx context.Context, c *client.Client, query client.Query, in
 		if err != nil {
 			return err
 		}
-		r.record.deliver(index, describe(delivery.Notification, delivery.Publisher), delivery.Offset)
+		r.record.deliver(ctx, index, describe(delivery.Notification, delivery.Publisher), delivery.Offset)
 	}
 }

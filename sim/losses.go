@@ -12,6 +12,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/sim/fault"
+	"github.com/tocsin/tocsin/sim/internal/tap"
 	"github.com/tocsin/tocsin/sim/internal/world"
 )
 
@@ -29,6 +30,28 @@ type loss struct {
 type losses struct {
 	mu    sync.Mutex
 	rules []*loss
+	pin   pin
+}
+
+// A pin lets only one slot stand for election in one epoch. The zero value pins nothing.
+type pin struct {
+	epoch uint64
+	slot  int
+}
+
+// pinLeader keeps a hiccup of the machine from deposing a leader whose misdeeds a scenario is about.
+func (r *run) pinLeader(ctx context.Context, _ Step) error {
+	return r.await(ctx, "a leader", func() bool {
+		wanted := pin{r.record.epoch(), r.world.Leader()}
+		r.losses.mu.Lock()
+		defer r.losses.mu.Unlock()
+		// Only a leader that is still there on the next look had no rival under way.
+		held := wanted.slot != 0 && wanted == r.losses.pin
+		if r.losses.pin = wanted; wanted.slot == 0 {
+			r.losses.pin = pin{}
+		}
+		return held
+	})
 }
 
 func (r *run) lose(ctx context.Context, step Step) error {
@@ -54,14 +77,19 @@ func (r *run) lose(ctx context.Context, step Step) error {
 func (l *losses) clear() (hadAny bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	hadAny, l.rules = len(l.rules) > 0, nil
+	hadAny, l.rules, l.pin = len(l.rules) > 0, nil, pin{}
 	return hadAny
 }
 
-func (l *losses) apply(server *world.Server, message *fault.Message) {
+func (l *losses) apply(server *world.Server, wiretap *tap.Tap, message *fault.Message) {
 	l.mu.Lock()
-	rules := l.rules
+	rules, pinned := l.rules, l.pin
 	l.mu.Unlock()
+	if request, ok := message.Body.(*peerapi.ElectRequest); ok && message.Outgoing && server.Slot != pinned.slot {
+		if roster := wiretap.RosterOf(request.RosterHash); roster != nil && roster.Epoch == pinned.epoch {
+			message.Drop = true
+		}
+	}
 	from, to := message.Peer, server.Slot
 	if message.Outgoing {
 		from, to = to, from

@@ -37,10 +37,10 @@ func (r *run) trust(ctx context.Context, _ Step, server *world.Server) error {
 	r.aimed = append(r.aimed, aimedFault{"the trusting client", func() bool { return r.record.hasDelivered(index) }})
 	r.background.Go(func() {
 		err := r.readTrustingly(ctx, server.Slot, func(n history.Notification, offset uint64) bool {
-			r.record.deliver(index, n, offset)
+			r.record.deliver(ctx, index, n, offset)
 			return true
 		})
-		r.record.update(func(h *history.History) { h.Readers[index].Error = err.Error() })
+		r.record.updateReader(ctx, index, func(reader *history.Reader) { reader.Error = err.Error() })
 	})
 	return nil
 }

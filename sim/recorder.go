@@ -13,6 +13,7 @@ import (
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/refresh"
+	"github.com/tocsin/tocsin/refresh/schedule"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/sim/fault"
 	"github.com/tocsin/tocsin/sim/internal/history"
@@ -38,6 +39,8 @@ type recorder struct {
 	certified uint64
 	stale     bool
 	laggards  []string
+	// forgotten has the traffic of what a soak has dropped from the history.
+	forgotten report.Run
 }
 
 func newRecorder(scenario *Scenario, logger *slog.Logger) *recorder {
@@ -111,6 +114,14 @@ func (r *recorder) onEvent(event refresh.Event) {
 	switch event.Kind {
 	case refresh.Suspected:
 		r.stamp(&culprit.Detected)
+	case refresh.Planned:
+		// The event names the replacement, and a broker that is given up for dead is never suspected.
+		for _, c := range r.compromises {
+			if c.Slot == event.Slot && c.Evicted == nil && event.Reason == string(schedule.ReasonDead) {
+				r.stamp(&c.Detected)
+			}
+		}
+		return
 	case refresh.Quarantined:
 		r.accuse(theRefresher, event.Instance)
 	case refresh.Evicted:

@@ -42,7 +42,10 @@ func (r *run) result(failure error) *Result {
 			{Name: "election", Value: scenario.Election.String()}, {Name: "refresh", Value: scenario.Refresh.String()},
 		},
 	}}
-	result.measure()
+	past := record.forgotten
+	result.Acknowledged, result.Delivered, result.LongestGap, result.Gaps = past.Acknowledged, past.Delivered, past.LongestGap, past.Gaps
+	measureTraffic(&result.Run, h)
+	result.listInstances()
 	for _, compromise := range record.compromises {
 		result.Compromises = append(result.Compromises, *compromise)
 	}
@@ -62,19 +65,23 @@ func (r *run) result(failure error) *Result {
 	return result
 }
 
-func (r *Result) measure() {
-	for _, publication := range r.history.Publications {
+// measureTraffic adds what a history shows to a run's figures.
+func measureTraffic(r *report.Run, h *history.History) {
+	for _, publication := range h.Publications {
 		if publication.Offset != 0 {
 			r.Acknowledged++
 		}
 	}
-	for _, gap := range r.history.Gaps() {
+	for _, gap := range h.Gaps() {
 		r.Delivered++
 		r.LongestGap = max(r.LongestGap, gap.To-gap.From)
 		if gap.To-gap.From >= notableGap {
 			r.Gaps = append(r.Gaps, report.Span(gap))
 		}
 	}
+}
+
+func (r *Result) listInstances() {
 	current := map[int]int{}
 	for _, epoch := range r.history.Epochs {
 		for i, name := range epoch.Instances {
@@ -128,6 +135,12 @@ func (b *logBuffer) Write(line []byte) (int, error) {
 		b.text = append(b.text, line...)
 	}
 	return len(line), nil
+}
+
+func (b *logBuffer) reset() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.text = nil
 }
 
 func (b *logBuffer) bytes() []byte {

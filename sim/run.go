@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/schedule"
 	"github.com/tocsin/tocsin/sim/fault"
@@ -34,6 +35,10 @@ type run struct {
 	random     *rand.Rand
 	behaviours map[string]func() fault.Behaviour
 
+	// retention is nil for the default.
+	retention *api.Retention
+
+	clock  clock
 	log    *logBuffer
 	record *recorder
 	losses losses
@@ -79,6 +84,7 @@ func newRun(scenario *Scenario, options Options) (*run, error) {
 // play runs a script between the start of the cluster and its recovery.
 func (r *run) play(outer context.Context, script func(context.Context) error) (*Result, error) {
 	ctx, stop := context.WithCancel(outer)
+	r.background.Go(func() { r.clock.run(ctx) })
 	err := r.begin(ctx)
 	if err == nil {
 		err = script(ctx)
@@ -108,14 +114,14 @@ func (r *run) begin(ctx context.Context) (err error) {
 		Logger: r.record.logger, OnEvent: r.record.onEvent,
 		Wire: func(server *world.Server, wiretap *tap.Tap, message *fault.Message) {
 			r.record.onWire(server, wiretap, message)
-			r.losses.apply(server, message)
+			r.losses.apply(server, wiretap, message)
 		},
 	}
 	r.load, config.Genesis = newLoad(r)
 	for slot := 1; slot <= r.scenario.Brokers; slot++ {
 		config.Slots = append(config.Slots, fmt.Sprintf("slot%d.invalid:7443", slot))
 	}
-	starting, cancel := context.WithTimeout(ctx, r.scenario.Recovery)
+	starting, cancel := r.bounded(ctx, "the first certificate")
 	defer cancel()
 	if r.world, err = world.Start(starting, config); err != nil {
 		return err
@@ -143,7 +149,7 @@ func (r *run) recover(outer context.Context) error {
 		return err
 	}
 	r.record.update(func(h *history.History) { h.Calm = r.record.now() })
-	ctx, cancel := context.WithTimeout(outer, r.scenario.Recovery)
+	ctx, cancel := r.bounded(outer, "recovery")
 	defer cancel()
 	err = r.take(ctx, Step{Do: "await", Until: "progress", Count: 1}, Step{Do: "pause-load"}, Step{Do: "await", Until: "settled"})
 	if err == nil {

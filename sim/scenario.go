@@ -31,7 +31,7 @@ type Scenario struct {
 	Election time.Duration `yaml:"election,omitempty"`
 	// Rate is notifications a second from each of the two publishers. The default is 20.
 	Rate int `yaml:"rate,omitempty"`
-	// Recovery bounds each wait, and the catching up at the end. The default is 90 s.
+	// Recovery bounds each wait, and the catching up at the end. The default is 60 s.
 	Recovery time.Duration `yaml:"recovery,omitempty"`
 	// Expect makes the scenario a control: it passes only if each of these properties is violated.
 	Expect []string `yaml:"expect,omitempty,flow"`

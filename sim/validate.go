@@ -17,7 +17,7 @@ import (
 
 const (
 	defaultRate     = 20
-	defaultRecovery = 90 * time.Second
+	defaultRecovery = 60 * time.Second
 
 	maxRate     = 1000
 	maxCount    = 10000

@@ -4,5 +4,4 @@ description: Control. Three keys stolen in one epoch do convince a client that h
 expect: [integrity]
 steps:
   - {do: steal, on: [1, 2, 3]}
-  - {do: impersonate, for: 1s}
-  - {do: await, until: stale}
+  - {do: impersonate, for: 30s}

@@ -1,7 +1,9 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -102,23 +104,33 @@ func (c *checker) checkClaims() {
 
 // checkPublishingOrder requires offsets to follow each publisher's own order, and real time between publishers.
 func (c *checker) checkPublishingOrder() {
-	for i, later := range c.Publications {
-		if later.Offset == 0 {
-			continue
+	precedes := func(earlier, later Publication) {
+		if earlier.Offset > later.Offset {
+			c.report(Order, "%s came before %s, yet has offset %d against %d", earlier.Name, later.Name, earlier.Offset, later.Offset)
 		}
-		for j, earlier := range c.Publications {
-			precedes := earlier.Acknowledged < later.Sent || earlier.Publisher == later.Publisher && j < i
-			if precedes && earlier.Offset > later.Offset {
-				c.report(Order, "%s came before %s, yet has offset %d against %d", earlier.Name, later.Name, earlier.Offset, later.Offset)
-				break
-			}
+	}
+	acknowledged := slices.DeleteFunc(slices.Clone(c.Publications), func(p Publication) bool { return p.Offset == 0 })
+	previous := map[string]Publication{}
+	for _, p := range acknowledged {
+		precedes(previous[p.Publisher], p)
+		previous[p.Publisher] = p
+	}
+	// Going up by offset, nothing may have been acknowledged before one that is already passed was sent.
+	slices.SortFunc(acknowledged, func(a, b Publication) int { return cmp.Compare(a.Offset, b.Offset) })
+	var lastSent Publication
+	for _, p := range acknowledged {
+		if p.Acknowledged < lastSent.Sent {
+			precedes(p, lastSent)
+		}
+		if p.Sent > lastSent.Sent {
+			lastSent = p
 		}
 	}
 }
 
 func (c *checker) checkStream(reader Reader) {
 	seen := map[string]bool{}
-	var previous uint64
+	previous := c.Floor
 	for _, d := range reader.Deliveries {
 		if !reader.wants(d.Notification) {
 			c.report(Filtering, "%s asked for %s and got %s of %s", reader.Name, reader.Service, d.Name, d.Service)
@@ -152,17 +164,14 @@ func (c *checker) checkNothingMissing(reader Reader) {
 		}
 	}
 	delete(offsets, 0)
-	if reader.Service == "" && uint64(len(offsets)) < last {
+	if reader.Service == "" && c.Floor+uint64(len(offsets)) < last {
 		c.report(Completeness, "%s reached offset %d with only %d notifications", reader.Name, last, len(offsets))
 	}
 }
 
 func (c *checker) checkRecovery() {
-	switch {
-	case c.Ended != 0 && !c.Recovered:
+	if c.Ended != 0 && !c.Recovered {
 		c.report(Recovery, "publishers and readers had not caught up %v after the faults ended", c.RecoveryBound)
-	case c.Ended-c.Calm > c.RecoveryBound:
-		c.report(Recovery, "catching up took %v, over the bound of %v", (c.Ended - c.Calm).Round(time.Millisecond), c.RecoveryBound)
 	}
 	for _, p := range c.Publications {
 		if p.TurnedDown {

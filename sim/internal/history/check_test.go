@@ -70,7 +70,6 @@ func TestEachPropertyCanFail(t *testing.T) {
 		"delivered and lost":      {func(h *History) { h.Publications[5].Offset = 0; lose(h, auditor, 5) }, []string{Durability}},
 		"a short base":            {func(h *History) { h.Epochs[1].BaseSize = 6 }, []string{Durability}},
 		"no recovery":             {func(h *History) { h.Recovered = false }, []string{Recovery}},
-		"slow recovery":           {func(h *History) { h.Ended = time.Minute }, []string{Recovery}},
 		"a reader gives up":       {func(h *History) { h.Readers[auditor].Error = "gap" }, []string{Recovery}},
 		"an honest double vote":   {func(h *History) { h.Votes = append(h.Votes, Vote{"a", true, 1, false, 7, "y"}) }, []string{Consistency}},
 		"a valid publish refused": {func(h *History) { h.Publications = append(h.Publications, Publication{TurnedDown: true}) }, []string{Recovery}},

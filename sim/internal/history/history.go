@@ -10,7 +10,9 @@ const Version = 1
 
 // A History is one run as seen from outside. Times count from its start.
 type History struct {
-	Version      int           `json:"version"`
+	Version int `json:"version"`
+	// Floor is the offset up to which all has been judged and forgotten.
+	Floor        uint64        `json:"floor,omitempty"`
 	Publications []Publication `json:"publications"`
 	Readers      []Reader      `json:"readers"`
 	Accusations  []Accusation  `json:"accusations"`
@@ -27,7 +29,7 @@ type History struct {
 	Ended time.Duration `json:"ended_ns"`
 	// Recovered says that by then each publisher had got through, and every reader had caught up.
 	Recovered bool `json:"recovered"`
-	// RecoveryBound is how long that may take.
+	// RecoveryBound is how long that may take, not counting time in which the process could not run.
 	RecoveryBound time.Duration `json:"recovery_bound_ns"`
 }
 
@@ -64,7 +66,7 @@ const (
 	Visitor Role = "visitor"
 )
 
-// A Reader is one subscription from the beginning of the channel.
+// A Reader is one subscription from the floor.
 type Reader struct {
 	Name string `json:"name"`
 	Role Role   `json:"role"`

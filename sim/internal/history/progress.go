@@ -49,15 +49,39 @@ func (h *History) Progress(since time.Duration, publishers int) int {
 	return slices.Min(slices.Collect(maps.Values(counts)))
 }
 
-// Settled reports whether every publication has a result, and every live reader has got as far as was acknowledged.
+// Settled reports whether every publication has a result, and every live reader has got as far as was acknowledged
+// or delivered to another.
 func (h *History) Settled() bool {
+	awaited := func(n Notification, offset uint64) bool {
+		return slices.ContainsFunc(h.Readers, func(r Reader) bool { return r.Role == Live && r.wants(n) && r.reached() < offset })
+	}
 	for _, p := range h.Publications {
-		behind := func(r Reader) bool { return r.Role == Live && r.wants(p.Notification) && r.reached() < p.Offset }
-		if p.Offset == 0 && p.Error == "" || slices.ContainsFunc(h.Readers, behind) {
+		if p.Offset == 0 && p.Error == "" || awaited(p.Notification, p.Offset) {
 			return false
 		}
 	}
-	return true
+	return !slices.ContainsFunc(h.Readers, func(r Reader) bool {
+		return r.Role == Live && slices.ContainsFunc(r.Deliveries, func(d Delivery) bool { return awaited(d.Notification, d.Offset) })
+	})
+}
+
+// Forget drops from a settled history what has been delivered, and the votes of past epochs. A notification
+// that comes again is then one that nobody published. One whose outcome is unknown may still come, and is kept.
+func (h *History) Forget() {
+	delivered := map[string]bool{}
+	for i, reader := range h.Readers {
+		for _, d := range reader.Deliveries {
+			delivered[d.Name], h.Floor = true, max(h.Floor, d.Offset)
+		}
+		h.Readers[i].Deliveries = nil
+	}
+	h.Publications = slices.DeleteFunc(h.Publications, func(p Publication) bool { return delivered[p.Name] })
+	if len(h.Epochs) > 0 {
+		current := h.Epochs[len(h.Epochs)-1].Number
+		h.Votes = slices.DeleteFunc(h.Votes, func(v Vote) bool { return v.Epoch < current })
+		h.Answers = slices.DeleteFunc(h.Answers, func(a Answer) bool { return a.Epoch < current })
+	}
+	h.Accusations, h.Calm, h.Ended, h.Recovered = nil, 0, 0, false
 }
 
 func (r Reader) reached() uint64 {

@@ -14,6 +14,7 @@ func simCommand() *cobra.Command {
 		simListCommand(),
 		simRunCommand(),
 		simShowCommand(),
+		simSoakCommand(),
 	)
 	return command
 }

@@ -131,9 +131,13 @@ func simRunCommand() *cobra.Command {
 	flags.reports.bind(command)
 	command.Flags().IntVar(&flags.count, "count", 1, "run each this many times, with seeds from --seed up")
 	command.Flags().IntVar(&flags.parallel, "parallel", 4, "how many clusters run at once")
-	command.Flags().BoolVar(&flags.asJSON, "json", false, "print JSON Lines, each as its run ends")
-	command.Flags().StringVar(&flags.failures, "failures", "sim-failures", "the `folder` for the history, schedule and log of each run that fails")
+	flags.bindResults(command)
 	return command
+}
+
+func (f *simRunFlags) bindResults(command *cobra.Command) {
+	command.Flags().BoolVar(&f.asJSON, "json", false, "print JSON Lines, each as soon as it is known")
+	command.Flags().StringVar(&f.failures, "failures", "sim-failures", "the `folder` for the history, schedule and log of each run that fails")
 }
 
 type simJob struct {
@@ -187,6 +191,10 @@ func (f *simRunFlags) run(command *cobra.Command, names []string) error {
 	if err != nil {
 		return err
 	}
+	return f.conclude(command, runs)
+}
+
+func (f *simRunFlags) conclude(command *cobra.Command, runs []report.Run) (err error) {
 	document := report.Live(version(), runs)
 	if !f.asJSON {
 		err = document.WriteText(command.OutOrStdout())
