@@ -13,6 +13,9 @@ import (
 // Generated schedules use short timeouts, so that elections and epoch changes fit into a second or two.
 const (
 	generatedElection = 100 * time.Millisecond
+	generatedRate     = 10
+	// generatedJitter spreads each round of votes over time, so that faults fall in the middle of one.
+	generatedJitter = 8 * time.Millisecond
 	// A round lasts from 0.3 to 4 election timeouts.
 	shortestRound, longestRound = 0.3, 4
 )
@@ -26,7 +29,7 @@ type generator struct {
 
 func newGenerator(name, description string, seed uint64) *generator {
 	g := &generator{Rand: seeded(seed), Scenario: &Scenario{
-		Version: scenarioVersion, Name: name, Description: description, Brokers: 4, Election: generatedElection, Unaimed: true,
+		Version: scenarioVersion, Name: name, Description: description, Brokers: 4, Election: generatedElection, Jitter: generatedJitter, Rate: generatedRate, Unaimed: true,
 	}}
 	if g.IntN(10) == 0 {
 		g.Brokers = 7

@@ -39,7 +39,7 @@ func (r *run) result(failure error) *Result {
 		ExpectViolations: len(scenario.Expect) > 0, Events: record.events,
 		Parameters: []report.Parameter{
 			{Name: "brokers", Value: fmt.Sprint(scenario.Brokers)}, {Name: "rate", Value: fmt.Sprint(scenario.Rate)},
-			{Name: "election", Value: scenario.Election.String()}, {Name: "refresh", Value: scenario.Refresh.String()},
+			{Name: "election", Value: scenario.Election.String()}, {Name: "jitter", Value: scenario.Jitter.String()}, {Name: "refresh", Value: scenario.Refresh.String()},
 		},
 	}}
 	past := record.forgotten

@@ -5,52 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/tocsin/tocsin/sim/internal/history"
 )
-
-func play(t *testing.T, scenario *Scenario, seed uint64) *Result {
-	t.Helper()
-	result, err := Run(t.Context(), scenario, Options{Seed: seed})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return result
-}
-
-// TestSample plays a few scenarios of each kind. `tocsin sim run all` plays the rest.
-func TestSample(t *testing.T) {
-	scenarios, err := Builtin()
-	if err != nil {
-		t.Fatal(err)
-	}
-	sample := []string{"source-tampers", "leader-equivocates", "power-cut", "control-colluders", "control-trusting-client"}
-	scenarios = slices.DeleteFunc(scenarios, func(s *Scenario) bool { return !slices.Contains(sample, s.Name) })
-	if len(scenarios) != len(sample) {
-		t.Fatalf("only %d of %v exist", len(scenarios), sample)
-	}
-	for seed := range uint64(2) {
-		scenarios = append(scenarios, Random(seed, time.Second), Twins(seed, time.Second))
-	}
-	// Runs mostly wait, so more of them fit than -parallel would allow.
-	var running sync.WaitGroup
-	for _, scenario := range scenarios {
-		running.Go(func() {
-			t.Run(scenario.Name, func(t *testing.T) {
-				if result := play(t, scenario, 1); !result.Passed {
-					folder, err := result.Save(filepath.Join(os.TempDir(), "tocsin-sim-failures"))
-					t.Fatalf("%s\nsaved in %s (%v)", result.Failure, folder, err)
-				}
-			})
-		})
-	}
-	running.Wait()
-}
 
 func TestRunsThatShowNothingFail(t *testing.T) {
 	for tail, want := range map[string]string{

@@ -29,6 +29,8 @@ type Scenario struct {
 	Refresh time.Duration `yaml:"refresh,omitempty"`
 	// Election is the brokers' election timeout, which the refresher's timeouts follow. The default is 500 ms.
 	Election time.Duration `yaml:"election,omitempty"`
+	// Jitter is the most that the network delays each write, at random. By default it does not.
+	Jitter time.Duration `yaml:"jitter,omitempty"`
 	// Rate is notifications a second from each of the two publishers. The default is 20.
 	Rate int `yaml:"rate,omitempty"`
 	// Recovery bounds each wait, and the catching up at the end. The default is 60 s.

@@ -52,7 +52,7 @@ func (s *Scenario) validate() error {
 	case len(s.Steps) == 0 || len(s.Steps) > maxSteps:
 		return fmt.Errorf("steps: there are %d, not from 1 to %d", len(s.Steps), maxSteps)
 	}
-	err := cmp.Or(checkSpan("refresh", s.Refresh), checkSpan("election", s.Election), checkSpan("recovery", s.Recovery),
+	err := cmp.Or(checkSpan("refresh", s.Refresh), checkSpan("election", s.Election), checkSpan("jitter", s.Jitter), checkSpan("recovery", s.Recovery),
 		checkNames("expect", s.Expect, history.Properties()))
 	if err != nil {
 		return err

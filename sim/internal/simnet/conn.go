@@ -3,6 +3,7 @@ package simnet
 import (
 	"bytes"
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"syscall"
@@ -103,7 +104,7 @@ func (c *conn) Write(data []byte) (int, error) {
 
 func (c *conn) send(data []byte) {
 	if c.other.failure == nil {
-		due := time.Now().Add(c.host.link.Delay + c.other.host.link.Delay)
+		due := time.Now().Add(c.host.link.Delay + c.other.host.link.Delay + rand.N(c.host.network.Jitter+1)) //nolint:gosec // It is only noise.
 		c.other.arriving = append(c.other.arriving, segment{data, due})
 		c.other.signal()
 	}

@@ -14,6 +14,9 @@ import (
 
 // A Network joins hosts. One lock guards all of it, which is plenty for a cluster's traffic.
 type Network struct {
+	// Jitter is the most that each write is delayed at random. Set it before any traffic.
+	Jitter time.Duration
+
 	mu sync.Mutex
 	// changed is closed, and replaced, when who can reach whom may have changed.
 	changed   chan struct{}

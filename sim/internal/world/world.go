@@ -34,6 +34,7 @@ type Config struct {
 	Genesis  *api.Genesis
 	Timeouts refresh.Timeouts
 	Schedule schedule.Settings
+	Jitter   time.Duration
 	// The rest may be nil.
 	Logger  *slog.Logger
 	OnEvent func(refresh.Event)
@@ -69,6 +70,7 @@ func Start(ctx context.Context, config Config) (*World, error) {
 	}
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	w := &World{config: config, Network: simnet.New()}
+	w.Network.Jitter = config.Jitter
 	w.RefresherHost = w.Network.Host("refresher", simnet.Link{})
 	if w.Cluster, err = root.Cluster(config.Slots); err != nil {
 		return nil, err

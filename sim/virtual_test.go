@@ -1,0 +1,60 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 1, "the first seed of TestSchedules")
+	seeds     = flag.Uint64("seeds", 3, "how many random schedules, and how many of twins, TestSchedules plays")
+	span      = flag.Duration("for", time.Second, "how long the faults of each go on")
+)
+
+// play runs a scenario in virtual time, which passes only while every goroutine waits.
+// So the machine's speed and load change nothing, and waiting is free.
+func play(t *testing.T, scenario *Scenario, seed uint64) (result *Result) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		var err error
+		if result, err = Run(t.Context(), scenario, Options{Seed: seed}); err != nil {
+			t.Fatal(err)
+		}
+		// Some of gRPC's and Raft's goroutines outlive their owner until a timer fires.
+		time.Sleep(time.Hour)
+	})
+	return result
+}
+
+func mustPass(t *testing.T, scenario *Scenario, seed uint64) {
+	t.Helper()
+	result := play(t, scenario, seed)
+	t.Logf("%d acknowledged in %v, longest gap %v", result.Acknowledged, result.Duration, result.LongestGap)
+	if !result.Passed {
+		folder, err := result.Save(filepath.Join(os.TempDir(), "tocsin-sim-failures"))
+		t.Errorf("%s\nsaved in %s (%v)", result.Failure, folder, err)
+	}
+}
+
+func TestBuiltinScenarios(t *testing.T) {
+	scenarios, err := Builtin()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, scenario := range scenarios {
+		t.Run(scenario.Name, func(t *testing.T) { mustPass(t, scenario, *firstSeed) })
+	}
+}
+
+func TestSchedules(t *testing.T) {
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		for _, scenario := range []*Scenario{Random(seed, *span), Twins(seed, *span)} {
+			t.Run(fmt.Sprint(scenario.Name, "-", seed), func(t *testing.T) { mustPass(t, scenario, seed) })
+		}
+	}
+}
