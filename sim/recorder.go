@@ -39,8 +39,8 @@ type recorder struct {
 	certified uint64
 	stale     bool
 	laggards  []string
-	// forgotten has the traffic of what a soak has dropped from the history.
-	forgotten report.Run
+	// measured has the figures of the traffic, which outlast what a soak drops from the history.
+	measured report.Run
 }
 
 func newRecorder(scenario *Scenario, logger *slog.Logger) *recorder {

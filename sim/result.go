@@ -42,9 +42,9 @@ func (r *run) result(failure error) *Result {
 			{Name: "election", Value: scenario.Election.String()}, {Name: "jitter", Value: scenario.Jitter.String()}, {Name: "refresh", Value: scenario.Refresh.String()},
 		},
 	}}
-	past := record.forgotten
-	result.Acknowledged, result.Delivered, result.LongestGap, result.Gaps = past.Acknowledged, past.Delivered, past.LongestGap, past.Gaps
-	measureTraffic(&result.Run, h)
+	record.measure()
+	measured := record.measured
+	result.Acknowledged, result.Delivered, result.LongestGap, result.Gaps = measured.Acknowledged, measured.Delivered, measured.LongestGap, measured.Gaps
 	result.listInstances()
 	for _, compromise := range record.compromises {
 		result.Compromises = append(result.Compromises, *compromise)
@@ -65,18 +65,24 @@ func (r *run) result(failure error) *Result {
 	return result
 }
 
-// measureTraffic adds what a history shows to a run's figures.
-func measureTraffic(r *report.Run, h *history.History) {
+// measure needs the lock. It adds what the history shows to the run's figures.
+func (r *recorder) measure() {
+	total, h := &r.measured, &r.history
 	for _, publication := range h.Publications {
 		if publication.Offset != 0 {
-			r.Acknowledged++
+			total.Acknowledged++
 		}
 	}
 	for _, gap := range h.Gaps() {
-		r.Delivered++
-		r.LongestGap = max(r.LongestGap, gap.To-gap.From)
+		total.Delivered++
+		total.LongestGap = max(total.LongestGap, gap.To-gap.From)
 		if gap.To-gap.From >= notableGap {
-			r.Gaps = append(r.Gaps, report.Span(gap))
+			total.Gaps = append(total.Gaps, report.Span(gap))
+		}
+		for _, c := range r.compromises {
+			if gap.To > c.Began && (c.Evicted == nil || gap.From < *c.Evicted) {
+				c.LongestGap = max(c.LongestGap, gap.To-gap.From)
+			}
 		}
 	}
 }

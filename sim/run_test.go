@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/tocsin/tocsin/sim/internal/history"
 )
@@ -18,7 +20,6 @@ func TestRunsThatShowNothingFail(t *testing.T) {
 		"  - {do: await, until: evicted, for: 1ms}\n  - {do: crash, on: culprits}": "line 6: crash: the step found no broker",
 	} {
 		t.Run(want, func(t *testing.T) {
-			t.Parallel()
 			scenario, err := Parse([]byte(preamble + tail))
 			if err != nil {
 				t.Fatal(err)
@@ -30,8 +31,15 @@ func TestRunsThatShowNothingFail(t *testing.T) {
 	}
 }
 
+func TestAClusterThatStaysStuckViolatesRecovery(t *testing.T) {
+	scenario, err := Parse([]byte(preamble + "  - {do: compromise, on: [1, 2], with: outage}\nrecovery: 3s\nexpect: [recovery]"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	requirePassed(t, play(t, scenario, 1))
+}
+
 func TestSavedFailureCanBeJudgedAndPlayedAgain(t *testing.T) {
-	t.Parallel()
 	scenario, err := Parse([]byte(preamble + "  - {do: compromise, on: 2, with: tamper}\n  - {do: trust, on: 2}\n  - {do: await, until: fired}"))
 	if err != nil {
 		t.Fatal(err)
@@ -65,8 +73,11 @@ func TestSavedFailureCanBeJudgedAndPlayedAgain(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
-	var out strings.Builder
-	if err := Demo(t.Context(), &out, 0); err != nil || !strings.Contains(out.String(), "Exposure window") {
-		t.Fatalf("%v, after:\n%s", err, &out)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		if err := Demo(t.Context(), &out, time.Second); err != nil || !strings.Contains(out.String(), "Exposure window") {
+			t.Fatalf("%v, after:\n%s", err, &out)
+		}
+		outlastTimers()
+	})
 }

@@ -96,7 +96,7 @@ func (r *recorder) forget() bool {
 	if !r.history.Settled() || len(history.Check(&r.history)) > 0 {
 		return false
 	}
-	measureTraffic(&r.forgotten, &r.history)
+	r.measure()
 	r.history.Forget()
 	r.events = nil
 	clear(r.seenVotes)
@@ -114,7 +114,7 @@ func (r *run) measureLap() Lap {
 	record := r.record
 	return locked(record, func() Lap {
 		return Lap{
-			Elapsed: record.now(), Acknowledged: record.forgotten.Acknowledged, Delivered: record.forgotten.Delivered,
+			Elapsed: record.now(), Acknowledged: record.measured.Acknowledged, Delivered: record.measured.Delivered,
 			Epoch: record.certified, Compromises: len(record.compromises), HeapBytes: memory.HeapAlloc, Goroutines: runtime.NumGoroutine(),
 		}
 	})

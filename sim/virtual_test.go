@@ -14,6 +14,7 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of TestSchedules")
 	seeds     = flag.Uint64("seeds", 3, "how many random schedules, and how many of twins, TestSchedules plays")
 	span      = flag.Duration("for", time.Second, "how long the faults of each go on")
+	soakSpan  = flag.Duration("soak", 15*time.Second, "how much virtual time the soak takes")
 )
 
 // play runs a scenario in virtual time, which passes only while every goroutine waits.
@@ -25,15 +26,16 @@ func play(t *testing.T, scenario *Scenario, seed uint64) (result *Result) {
 		if result, err = Run(t.Context(), scenario, Options{Seed: seed}); err != nil {
 			t.Fatal(err)
 		}
-		// Some of gRPC's and Raft's goroutines outlive their owner until a timer fires.
-		time.Sleep(time.Hour)
+		outlastTimers()
 	})
 	return result
 }
 
-func mustPass(t *testing.T, scenario *Scenario, seed uint64) {
+// outlastTimers lets goroutines end that wait for a timeout. Any that is left after it has leaked, and fails the test.
+func outlastTimers() { time.Sleep(time.Hour) }
+
+func requirePassed(t *testing.T, result *Result) {
 	t.Helper()
-	result := play(t, scenario, seed)
 	t.Logf("%d acknowledged in %v, longest gap %v", result.Acknowledged, result.Duration, result.LongestGap)
 	if !result.Passed {
 		folder, err := result.Save(filepath.Join(os.TempDir(), "tocsin-sim-failures"))
@@ -47,14 +49,14 @@ func TestBuiltinScenarios(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, scenario := range scenarios {
-		t.Run(scenario.Name, func(t *testing.T) { mustPass(t, scenario, *firstSeed) })
+		t.Run(scenario.Name, func(t *testing.T) { requirePassed(t, play(t, scenario, *firstSeed)) })
 	}
 }
 
 func TestSchedules(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		for _, scenario := range []*Scenario{Random(seed, *span), Twins(seed, *span)} {
-			t.Run(fmt.Sprint(scenario.Name, "-", seed), func(t *testing.T) { mustPass(t, scenario, seed) })
+			t.Run(fmt.Sprint(scenario.Name, "-", seed), func(t *testing.T) { requirePassed(t, play(t, scenario, seed)) })
 		}
 	}
 }

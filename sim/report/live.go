@@ -46,6 +46,8 @@ type Compromise struct {
 	Instance, Behaviour        string
 	Began                      time.Duration
 	Detected, Evicted, Deleted *time.Duration
+	// LongestGap is the longest delivery gap that overlaps the stay.
+	LongestGap time.Duration
 }
 
 // An Event is anything else worth listing: a crash, a partition, a new epoch.

@@ -1,7 +1,9 @@
 package report
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 	"strconv"
 	"time"
 )
@@ -14,53 +16,67 @@ type stamp struct {
 }
 
 type runJSON struct {
+	stamp
 	Scenario         string           `json:"scenario"`
 	Seed             uint64           `json:"seed"`
 	Parameters       []Parameter      `json:"parameters"`
 	Passed           bool             `json:"passed"`
+	Failure          string           `json:"failure,omitempty"`
 	Acknowledged     int              `json:"acknowledged"`
 	Delivered        int              `json:"delivered"`
 	Violations       int              `json:"violations"`
 	ExpectViolations bool             `json:"expect_violations"`
+	Duration         int64            `json:"duration_ms"`
 	LongestGap       int64            `json:"longest_gap_ms"`
 	Breached         int64            `json:"over_f_ms"`
 	Compromises      []compromiseJSON `json:"compromises"`
 }
 
 type compromiseJSON struct {
-	Slot     int    `json:"slot"`
-	Began    int64  `json:"compromised_ms"`
-	Detected *int64 `json:"detected_ms"`
-	Evicted  *int64 `json:"evicted_ms"`
-	Deleted  *int64 `json:"deleted_ms"`
+	Slot       int    `json:"slot"`
+	Instance   string `json:"instance"`
+	Behaviour  string `json:"behaviour"`
+	Began      int64  `json:"compromised_ms"`
+	Detected   *int64 `json:"detected_ms"`
+	Evicted    *int64 `json:"evicted_ms"`
+	Deleted    *int64 `json:"deleted_ms"`
+	LongestGap int64  `json:"longest_gap_ms"`
 }
 
-func liveData(version string, runs []Run) (records [][]string, object any) {
+// WriteJSON writes the run as one line, stamped with the program's version.
+func (r Run) WriteJSON(w io.Writer, version string) error {
+	return json.NewEncoder(w).Encode(r.line(version))
+}
+
+func (r Run) line(version string) runJSON {
+	line := runJSON{
+		stamp{formatVersion, "live", version}, r.Scenario, r.Seed, append([]Parameter{}, r.Parameters...), r.Passed, r.Failure,
+		r.Acknowledged, r.Delivered, len(r.Violations), r.ExpectViolations,
+		r.Duration.Milliseconds(), r.LongestGap.Milliseconds(), r.timeBreached().Milliseconds(), []compromiseJSON{},
+	}
+	for _, c := range r.Compromises {
+		line.Compromises = append(line.Compromises, compromiseJSON{
+			c.Slot, c.Instance, c.Behaviour, c.Began.Milliseconds(),
+			milliseconds(c.Detected), milliseconds(c.Evicted), milliseconds(c.Deleted), c.LongestGap.Milliseconds(),
+		})
+	}
+	return line
+}
+
+func liveData(version string, runs []Run) (records [][]string, lines []runJSON) {
 	records = [][]string{{
 		"format", "mode", "version", "seed", "scenario", "parameters", "passed", "acknowledged", "delivered",
 		"violations", "expect_violations", "longest_gap_ms", "over_f_ms", "compromises",
 	}}
-	scenarios := []runJSON{}
 	for _, r := range runs {
-		scenario := runJSON{
-			r.Scenario, r.Seed, append([]Parameter{}, r.Parameters...), r.Passed, r.Acknowledged, r.Delivered, len(r.Violations),
-			r.ExpectViolations, r.LongestGap.Milliseconds(), r.TimeBreached().Milliseconds(), []compromiseJSON{},
-		}
-		for _, c := range r.Compromises {
-			scenario.Compromises = append(scenario.Compromises,
-				compromiseJSON{c.Slot, c.Began.Milliseconds(), milliseconds(c.Detected), milliseconds(c.Evicted), milliseconds(c.Deleted)})
-		}
-		scenarios = append(scenarios, scenario)
-		record := []string{strconv.Itoa(formatVersion), "live", version, fmt.Sprint(r.Seed), r.Scenario, joinParameters(r.Parameters)}
-		for _, field := range []any{r.Passed, r.Acknowledged, r.Delivered, len(r.Violations), r.ExpectViolations, scenario.LongestGap, scenario.Breached, len(r.Compromises)} {
+		line := r.line(version)
+		record := []string{strconv.Itoa(formatVersion), line.Mode, version, fmt.Sprint(r.Seed), r.Scenario, joinParameters(r.Parameters)}
+		for _, field := range []any{r.Passed, r.Acknowledged, r.Delivered, line.Violations, r.ExpectViolations, line.LongestGap, line.Breached, len(r.Compromises)} {
 			record = append(record, fmt.Sprint(field))
 		}
-		records = append(records, record)
+		records, lines = append(records, record), append(lines, line)
 	}
-	return records, struct {
-		stamp
-		Scenarios []runJSON `json:"scenarios"`
-	}{stamp{formatVersion, "live", version}, scenarios}
+	return records, lines
 }
 
 func milliseconds(d *time.Duration) *int64 {

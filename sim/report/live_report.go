@@ -43,7 +43,7 @@ func Live(version string, runs []Run) *Document {
 		}
 		summary.Rows = append(summary.Rows, row{Cells: slices.Concat(
 			[]cell{{Text: r.Scenario}, r.verdict()}, cells(fmt.Sprint(r.Seed), strconv.Itoa(r.Acknowledged), strconv.Itoa(r.Delivered)),
-			[]cell{count}, cells(duration(r.LongestGap), r.longestExposure(), duration(r.TimeBreached())))})
+			[]cell{count}, cells(duration(r.LongestGap), r.longestExposure(), duration(r.timeBreached())))})
 	}
 	d.page.Highlights = []highlight{
 		{fmt.Sprintf("%d of %d", passed, len(runs)), "scenarios did as they expect", toneOf(passed == len(runs))},
@@ -138,8 +138,8 @@ func (r Run) breaches() []Span {
 	return spans
 }
 
-// TimeBreached returns how long more than f members were compromised.
-func (r Run) TimeBreached() (total time.Duration) {
+// timeBreached returns how long more than f members were compromised.
+func (r Run) timeBreached() (total time.Duration) {
 	for _, span := range r.breaches() {
 		total += span.To - span.From
 	}

@@ -165,7 +165,7 @@ func printable(text string) string {
 	}, text)
 }
 
-// WriteJSON writes one object, on one line, that holds every result.
+// WriteJSON writes every result on one line.
 func (d *Document) WriteJSON(w io.Writer) error { return json.NewEncoder(w).Encode(d.json) }
 
 // WriteCSV writes one row for each set-up or scenario.

@@ -97,6 +97,29 @@ func TestEachPropertyCanFail(t *testing.T) {
 	}
 }
 
+func TestWhatIsForgottenCannotComeAgain(t *testing.T) {
+	h := sound()
+	again := h.Readers[0].Deliveries[5]
+	late := Publication{Notification: Notification{"late", "p0", "s0", "content"}, Error: "unknown"}
+	h.Publications, h.Readers = append(h.Publications, late), h.Readers[:2]
+	if !h.Settled() {
+		t.Fatal("the history is not settled")
+	}
+	h.Forget()
+	if len(h.Publications) != 1 || len(h.Votes) != 0 {
+		t.Errorf("%d publications and %d votes are left", len(h.Publications), len(h.Votes))
+	}
+	for _, c := range []struct {
+		next  Delivery
+		sound bool
+	}{{Delivery{late.Notification, 7, 0}, true}, {Delivery{late.Notification, 8, 0}, false}, {again, false}} {
+		h.Readers[0].Deliveries = []Delivery{c.next}
+		if violations := Check(h); (len(violations) == 0) != c.sound {
+			t.Errorf("%v gave %v", c.next, violations)
+		}
+	}
+}
+
 func TestGapsLeaveOutIdleTime(t *testing.T) {
 	h := sound()
 	h.Readers[0].Deliveries[5].At = time.Second
