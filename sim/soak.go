@@ -39,7 +39,7 @@ type Lap struct {
 func Soak(ctx context.Context, seed uint64, span time.Duration, onLap func(Lap)) (*Result, error) {
 	r, err := newRun(&Scenario{
 		Version: scenarioVersion, Name: "soak", Description: "Laps of random faults on one cluster.",
-		Refresh: soakRefresh, Unaimed: true, Steps: []Step{{Do: "heal"}},
+		Refresh: soakRefresh, Jitter: generatedJitter, Unaimed: true, Steps: []Step{{Do: "heal"}},
 	}, Options{Seed: seed})
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -21,6 +22,8 @@ var (
 // So the machine's speed and load change nothing, and waiting is free.
 func play(t *testing.T, scenario *Scenario, seed uint64) (result *Result) {
 	t.Helper()
+	// With no delay at all, every fault would fall between two rounds of votes.
+	scenario.Jitter = cmp.Or(scenario.Jitter, time.Millisecond)
 	synctest.Test(t, func(t *testing.T) {
 		var err error
 		if result, err = Run(t.Context(), scenario, Options{Seed: seed}); err != nil {
