@@ -161,7 +161,7 @@ func (r *recorder) onWire(server *world.Server, wiretap *tap.Tap, message *fault
 	switch body := message.Body.(type) {
 	case *peerapi.Update:
 		if roster := wiretap.RosterOf(body.RosterHash); roster != nil && message.Outgoing {
-			r.addVotes(server, roster, body.Votes)
+			r.addVotes(server, wiretap.Boot, roster, body.Votes)
 		}
 	case *peerapi.WedgeReply:
 		if roster := wiretap.Learn(message.Request.(*peerapi.WedgeRequest).Roster); roster != nil && !server.Faulty() {
@@ -178,9 +178,11 @@ func (r *recorder) onWire(server *world.Server, wiretap *tap.Tap, message *fault
 	}
 }
 
-func (r *recorder) addVotes(server *world.Server, roster *signing.Roster, votes []*peerapi.Vote) {
+func (r *recorder) addVotes(server *world.Server, boot int, roster *signing.Roster, votes []*peerapi.Vote) {
 	for _, v := range votes {
-		vote := history.Vote{Instance: server.Name, Honest: !server.Faulty(), Epoch: roster.Epoch, Commit: v.Commit, Size: v.Size, Root: hex.EncodeToString(v.Root)}
+		vote := history.Vote{
+			Instance: server.Name, Honest: !server.Faulty(), Epoch: roster.Epoch, Commit: v.Commit, Size: v.Size, Root: hex.EncodeToString(v.Root), Boot: boot,
+		}
 		if int(v.Slot) != server.Slot {
 			continue
 		}

@@ -2,6 +2,7 @@ version: 1
 name: power-cut
 description: Every machine loses power under load, three times, and with it all that was not synced.
 rate: 200
+jitter: 5ms
 steps:
   - {do: crash, on: [all, refresher]}
   - {do: restart, on: [all, refresher]}

@@ -25,7 +25,7 @@ func sound() *History {
 		}
 	}
 	for _, instance := range []string{"a", "b", "c"} {
-		h.Votes = append(h.Votes, Vote{instance, true, 1, false, 7, "x"}, Vote{instance, true, 1, true, 7, "x"})
+		h.Votes = append(h.Votes, Vote{instance, true, 1, false, 7, "x", 1}, Vote{instance, true, 1, true, 7, "x", 1})
 		h.Answers = append(h.Answers, Answer{instance, 1, 7})
 	}
 	return h
@@ -44,7 +44,7 @@ func TestEachPropertyCanFail(t *testing.T) {
 		"an unknown outcome that was delivered": {func(h *History) { h.Publications[2].Offset = 0 }, nil},
 		"an unknown outcome that was not":       {func(h *History) { h.Publications = append(h.Publications, Publication{Sent: time.Second}) }, nil},
 		"a visitor leaves early":                {func(h *History) { h.Readers[all].Role = Visitor; lose(h, all, 5) }, nil},
-		"a liar signs twice":                    {func(h *History) { h.Votes = append(h.Votes, Vote{"a", false, 1, false, 7, "y"}) }, nil},
+		"a liar signs twice":                    {func(h *History) { h.Votes = append(h.Votes, Vote{"a", false, 1, false, 7, "y", 1}) }, nil},
 
 		"altered content":                {func(h *History) { h.Readers[all].Deliveries[1].Content = "other" }, []string{Agreement, Integrity}},
 		"another publisher":              {func(h *History) { h.Readers[all].Deliveries[1].Publisher = "p1" }, []string{Agreement, Integrity}},
@@ -71,9 +71,10 @@ func TestEachPropertyCanFail(t *testing.T) {
 		"a short base":            {func(h *History) { h.Epochs[1].BaseSize = 6 }, []string{Durability}},
 		"no recovery":             {func(h *History) { h.Recovered = false }, []string{Recovery}},
 		"a reader gives up":       {func(h *History) { h.Readers[auditor].Error = "gap" }, []string{Recovery}},
-		"an honest double vote":   {func(h *History) { h.Votes = append(h.Votes, Vote{"a", true, 1, false, 7, "y"}) }, []string{Consistency}},
+		"an honest double vote":   {func(h *History) { h.Votes = append(h.Votes, Vote{"a", true, 1, false, 7, "y", 1}) }, []string{Consistency}},
 		"a valid publish refused": {func(h *History) { h.Publications = append(h.Publications, Publication{TurnedDown: true}) }, []string{Recovery}},
 		"an honest broker blamed": {func(h *History) { h.Accusations = []Accusation{{"all", "a", false}, {"all", "b", true}} }, []string{Blame}},
+		"a forgotten witness":     {func(h *History) { h.Votes = append(h.Votes, Vote{"a", true, 1, false, 6, "w", 2}) }, []string{Consistency}},
 		"a forgotten lock":        {func(h *History) { h.Answers[1].LockSize = 6 }, []string{Consistency}},
 		"two rosters":             {func(h *History) { h.Epochs = append(h.Epochs, Epoch{Number: 2, Hash: "too", BaseSize: 7}) }, []string{Consistency}},
 	}

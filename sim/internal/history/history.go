@@ -104,6 +104,8 @@ type Vote struct {
 	Commit   bool   `json:"commit,omitempty"`
 	Size     uint64 `json:"size"`
 	Root     string `json:"root"`
+	// Boot counts the starts of the broker.
+	Boot int `json:"boot"`
 }
 
 // An Answer is an honest broker's reply to a wedge.

@@ -33,6 +33,7 @@ func (c *checker) checkVotes() {
 		size uint64
 	}
 	roots, committed := map[place]string{}, map[term]uint64{}
+	witnessed := map[term]Vote{}
 	for _, v := range c.Votes {
 		if !v.Honest {
 			continue
@@ -44,6 +45,11 @@ func (c *checker) checkVotes() {
 		roots[at] = v.Root
 		if v.Commit {
 			committed[at.term] = max(committed[at.term], v.Size)
+		} else if highest := witnessed[at.term]; v.Size > highest.Size {
+			witnessed[at.term] = v
+		} else if v.Size < highest.Size && v.Boot > highest.Boot {
+			// It could now be led to sign another history for the part that it lost.
+			c.report(Consistency, "%s witnessed size %d in epoch %d, and after a restart only size %d", v.Instance, highest.Size, v.Epoch, v.Size)
 		}
 	}
 	for _, answer := range c.Answers {

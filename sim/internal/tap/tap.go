@@ -21,6 +21,9 @@ import (
 
 // A Tap serves one broker from its start to its end.
 type Tap struct {
+	// Boot counts the server's starts. Set it before the broker runs.
+	Boot int
+
 	// life ends when the broker does.
 	life    context.Context
 	cluster *signing.Cluster

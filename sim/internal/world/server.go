@@ -49,6 +49,7 @@ type Server struct {
 	link                 simnet.Link
 	implants             []*tap.Implant
 	life                 *life
+	boots                int
 	quarantined, removed bool
 }
 
@@ -83,6 +84,8 @@ func (s *Server) startOn(network *simnet.Network) error {
 			s.world.config.Wire(s, t, message)
 		}
 	})
+	s.boots++
+	wiretap.Boot = s.boots
 	for _, implant := range s.implants {
 		wiretap.Insert(implant)
 	}
