@@ -14,6 +14,9 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
+// leastExportBytes must come within each timeout, or a broker could trickle for ever.
+const leastExportBytes = 64 << 10
+
 // Export copies one broker's backup of the ledger to w. The client's key must be an admin's
 // or a ledger auditor's. Unlike all else here it rests on a single broker and needs no
 // quorum: verify the result with consensus.OpenArchive, as `tocsin backup` does.
@@ -48,10 +51,14 @@ func (c *Client) Export(ctx context.Context, slot int, w io.Writer) error {
 	roster, _ := c.trust.current()
 	// If Send fails, Recv says why.
 	_ = stream.Send(signing.RequestExport(c.options.Key, roster.Member(slot).TLSKey))
-	for {
-		silence.Reset(c.options.Timeout)
+	for received, waited := 0, time.Duration(0); ; {
+		began := time.Now()
+		silence.Reset(c.options.Timeout - waited)
 		reply, err := stream.Recv()
 		silence.Stop()
+		if received, waited = received+len(reply.GetData()), waited+time.Since(began); received >= leastExportBytes {
+			received, waited = 0, 0
+		}
 		if errors.Is(err, io.EOF) {
 			return nil
 		}

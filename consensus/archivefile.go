@@ -84,15 +84,18 @@ type archiveReader struct {
 func readArchiveHead(cluster *signing.Cluster, r io.Reader) (a *archiveReader, err error) {
 	a = &archiveReader{in: bufio.NewReader(r), offset: int64(len(archiveMagic))}
 	magic := make([]byte, len(archiveMagic))
-	if _, err := io.ReadFull(a.in, magic); err != nil || string(magic) != archiveMagic {
-		return nil, errors.Join(errors.New("not version 1 of a Tocsin backup"), err)
+	if _, err := io.ReadFull(a.in, magic); err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, err
+	}
+	if string(magic) != archiveMagic {
+		return nil, errors.New("not version 1 of a Tocsin backup")
 	}
 	tip, first := new(peerapi.TipReply), new(peerapi.SnapshotPart)
 	if err := a.next(tip); err != nil {
 		return nil, err
 	}
 	if a.tip, err = verifyTip(cluster, tip); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the backup is damaged or of another cluster: %w", err)
 	}
 	if err := a.next(first); err != nil || first.Opening == nil {
 		return a, err
@@ -106,6 +109,9 @@ func readArchiveHead(cluster *signing.Cluster, r io.Reader) (a *archiveReader, e
 		part := new(peerapi.SnapshotPart)
 		if err := a.next(part); err != nil {
 			return nil, err
+		}
+		if len(part.State) == 0 {
+			return nil, fmt.Errorf("before byte %d: a part of the state is empty", a.offset)
 		}
 		a.state = append(a.state, part.State...)
 	}

@@ -2,6 +2,7 @@ package consensus
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -133,11 +134,14 @@ func (r *Replica) listedKey() (*signing.PrivateKey, error) {
 	if key == nil {
 		return nil, r.keyTrouble(err)
 	}
-	if listed == nil || *listed != key.Public() {
-		key.Erase()
+	if listed != nil && *listed == key.Public() {
+		return key, nil
+	}
+	key.Erase()
+	if listed == nil {
 		return nil, nil
 	}
-	return key, nil
+	return nil, r.keyTrouble(fmt.Errorf("%w: the key of epoch %d in %s is not the one that was announced", ErrDamaged, r.roster.Epoch, r.config.Dir))
 }
 
 // endEpoch needs mu. Nothing is signed for the epoch after it.

@@ -20,19 +20,19 @@ func (r *Replica) Export(ctx context.Context, w io.Writer) error {
 	return writeArchive(ctx, w, r.ledger, tip)
 }
 
-// ExportDir writes a backup of the certified ledger in the folder of a replica that is not running.
+// ExportDir writes a backup of the certified ledger in the folder of a replica that is not running. It changes nothing there.
 func ExportDir(ctx context.Context, cluster *signing.Cluster, dir string, w io.Writer) (err error) {
 	r := &Replica{config: withDefaults(Config{Cluster: cluster, Dir: dir})}
 	fs := r.config.Seams.FS
 	if _, err := fs.Stat(fs.PathJoin(dir, "ledger")); err != nil {
-		return fmt.Errorf("not a broker's folder: %w", err)
+		return fmt.Errorf("not a broker's data folder: %w", err)
 	}
 	lock, err := r.lockDir()
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if r.store, err = store.Open(fs, dir, r.config.Logger, func(error) {}); err != nil {
+	if r.store, err = store.OpenReadOnly(fs, dir, r.config.Logger); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.store.Close()) }()

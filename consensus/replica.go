@@ -31,6 +31,7 @@ type Replica struct {
 	config   Config
 	identity tls.Certificate
 	tlsKey   signing.Hash
+	disk     *store.PatientFS
 	dirLock  io.Closer
 	store    *store.Store
 	ledger   *ledger.Ledger
@@ -123,7 +124,8 @@ func withDefaults(config Config) Config {
 }
 
 func (r *Replica) open() (err error) {
-	fs, dir := r.config.Seams.FS, r.config.Dir
+	r.disk = store.WaitForRoom(r.ctx, r.config.Seams.FS)
+	fs, dir := r.disk, r.config.Dir
 	if err := store.MakeFolder(fs, dir); err != nil {
 		return err
 	}

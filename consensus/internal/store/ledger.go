@@ -109,16 +109,14 @@ func (s *Store) readRecord(index uint64) (storedRecord, error) {
 
 // Read returns a record and, if asked, its items. It gives ErrAbsent outside the ledger.
 func (s *Store) Read(index uint64, withItems bool) (record, items []byte, err error) {
-	before := s.Head()
+	cuts, before := s.cuts.Load(), s.Head()
 	stored, err := s.readRecord(index)
 	if err == nil && withItems {
 		items, err = s.fetch(stored.items)
 	}
-	// Only a proven record is sure not to be taken back under the reader.
-	if errors.Is(err, ErrAbsent) && index < before.Certified {
-		if now := s.Head(); index >= now.Floor && index < now.Certified {
-			err = s.Condemn("record %d is missing", index)
-		}
+	// It is lost, unless it was erased or taken back under the reader.
+	if errors.Is(err, ErrAbsent) && index < before.Size && index >= s.Head().Floor && cuts%2 == 0 && cuts == s.cuts.Load() {
+		err = s.Condemn("record %d is missing", index)
 	}
 	return stored.record, items, err
 }

@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -59,6 +60,9 @@ type Store struct {
 	life   sync.RWMutex
 	closed bool
 
+	// cuts is odd while records are being taken back.
+	cuts atomic.Uint64
+
 	mu       sync.Mutex
 	head     Head
 	tip      frontier
@@ -68,8 +72,18 @@ type Store struct {
 
 // Open opens or creates the store in dir. onFault is called once, with the first failure after that.
 func Open(fs vfs.FS, dir string, logger *slog.Logger, onFault func(error)) (*Store, error) {
-	s := &Store{fs: fs, dir: dir, onFault: onFault}
+	return (&Store{fs: fs, dir: dir, onFault: onFault}).open(logger, false)
+}
+
+// OpenReadOnly opens a store without the changes that recovery makes, which would spoil a second attempt on a damaged one.
+func OpenReadOnly(fs vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
+	return (&Store{fs: fs, dir: dir, onFault: func(error) {}}).open(logger, true)
+}
+
+func (s *Store) open(logger *slog.Logger, readOnly bool) (*Store, error) {
+	fs, dir := s.fs, s.dir
 	options := &pebble.Options{
+		ReadOnly:           readOnly,
 		FS:                 fs,
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		MemTableSize:       4 << 20,
@@ -85,7 +99,7 @@ func Open(fs vfs.FS, dir string, logger *slog.Logger, onFault func(error)) (*Sto
 	if s.segments, err = openSegments(fs, fs.PathJoin(dir, "payloads")); err != nil {
 		return nil, err
 	}
-	if s.db, err = pebble.Open(fs.PathJoin(dir, "ledger"), options); err != nil {
+	if s.db, err = openPebble(fs.PathJoin(dir, "ledger"), options); err != nil {
 		return nil, errors.Join(s.describe(err), s.segments.close())
 	}
 	if err := s.load(); err != nil {
@@ -94,10 +108,25 @@ func Open(fs vfs.FS, dir string, logger *slog.Logger, onFault func(error)) (*Sto
 	return s, nil
 }
 
+// openPebble takes any failure that is not the system's for damage. Pebble marks only some as corruption, and panics at others.
+func openPebble(dir string, options *pebble.Options) (db *pebble.DB, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			if err, _ = cause.(error); err == nil {
+				err = fmt.Errorf("%v", cause)
+			}
+		}
+		if err != nil && !pebble.IsCorruptionError(err) && !errors.As(err, new(syscall.Errno)) {
+			err = fmt.Errorf("%w: %w", ErrDamaged, err)
+		}
+	}()
+	return pebble.Open(dir, options)
+}
+
 func (s *Store) load() error {
 	version, err := s.get([]byte{keyVersion})
 	if errors.Is(err, ErrAbsent) {
-		return s.write(pebble.Sync, func(b *pebble.Batch) { set(b, []byte{keyVersion}, []byte(formatVersion)) })
+		return s.create()
 	}
 	if err != nil {
 		return err
@@ -106,6 +135,17 @@ func (s *Store) load() error {
 		return fmt.Errorf("%s holds version %q of the ledger format, and this program reads version %s", s.dir, version, formatVersion)
 	}
 	return s.loadHead()
+}
+
+func (s *Store) create() error {
+	empty := true
+	if err := s.scan(nil, nil, func(_, _ []byte) bool { empty = false; return false }); err != nil {
+		return err
+	}
+	if !empty || s.segments.end.segment != 0 {
+		return s.Condemn("the start of the database has been lost")
+	}
+	return s.write(pebble.Sync, func(b *pebble.Batch) { set(b, []byte{keyVersion}, []byte(formatVersion)) })
 }
 
 // Close waits for calls in progress.
@@ -232,11 +272,6 @@ func (s *Store) Meta(name string) ([]byte, error) {
 // Promise stores a named value and syncs it.
 func (s *Store) Promise(name string, value []byte) error {
 	return s.write(pebble.Sync, func(b *pebble.Batch) { set(b, metaKey(name), value) })
-}
-
-// Note stores a named value that a crash may take back.
-func (s *Store) Note(name string, value []byte) error {
-	return s.write(pebble.NoSync, func(b *pebble.Batch) { set(b, metaKey(name), value) })
 }
 
 type pebbleLogger struct {

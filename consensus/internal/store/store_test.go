@@ -166,10 +166,7 @@ func TestAFlippedBitIsNeverServed(t *testing.T) {
 	batch := s.Extend()
 	batch.Append([]byte("record"), make([]byte, largePayload), Place{}, nil)
 	check(t, batch.Commit())
-	file, err := disk.OpenReadWrite(s.segments.name(1), vfs.WriteCategoryUnspecified)
-	check(t, err)
-	_, err = file.WriteAt([]byte{1}, 100)
-	check(t, err)
+	flip(t, disk, s.segments.name(1), 100)
 	if _, _, err := s.Read(0, true); !errors.Is(err, ErrDamaged) || s.Promise("lock", nil) == nil {
 		t.Fatalf("reading gave %v, or the store went on", err)
 	}
@@ -193,4 +190,44 @@ func TestLostWritesAreNoticed(t *testing.T) {
 	if err := s.CheckMark(Progress{1, 2, 29, 29}); !errors.Is(err, ErrDamaged) {
 		t.Fatalf("a shorter ledger in the same epoch gave %v", err)
 	}
+}
+
+func TestAScrubFindsDamageThatNobodyReads(t *testing.T) {
+	for name, damage := range map[string]func(*testing.T, *Store){
+		"nothing":  func(*testing.T, *Store) {},
+		"snapshot": func(t *testing.T, s *Store) { flip(t, s.fs, s.segments.name(1), 41*largePayload-1) },
+		"payload":  func(t *testing.T, s *Store) { flip(t, s.fs, s.segments.name(1), 40*largePayload-1) },
+		"segment":  func(t *testing.T, s *Store) { check(t, s.fs.Remove(s.segments.name(1))) },
+		"record":   func(t *testing.T, s *Store) { check(t, s.db.Delete(numbered(keyRecord, 20), nil)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := open(t, vfs.NewMem())
+			defer s.Close()
+			batch := s.Extend()
+			for range 40 {
+				batch.Append([]byte("record"), make([]byte, largePayload), Place{}, nil)
+			}
+			batch.KeepSnapshot(39, make([]byte, largePayload))
+			check(t, batch.Commit())
+			damage(t, s)
+			pauses := 0
+			err := s.Scrub(func(int) bool { pauses++; return true })
+			if name == "nothing" && (err != nil || pauses != 2) {
+				t.Fatalf("a sound store gave %v after %d pauses", err, pauses)
+			}
+			if name != "nothing" && !errors.Is(s.Fault(), ErrDamaged) {
+				t.Fatalf("the scrub gave %v", err)
+			}
+		})
+	}
+}
+
+func flip(t *testing.T, disk vfs.FS, name string, at int64) {
+	file, err := disk.OpenReadWrite(name, vfs.WriteCategoryUnspecified)
+	check(t, err)
+	var content [1]byte
+	_, err = file.ReadAt(content[:], at)
+	check(t, err)
+	_, err = file.WriteAt([]byte{content[0] ^ 1}, at)
+	check(t, errors.Join(err, file.Close()))
 }

@@ -21,6 +21,8 @@ func (s *Store) StartEpoch(next Head, values map[string][]byte) error {
 	}
 	cut := next.Size < current.Size
 	empty := cut && current.Floor > 0 && (len(snapshots) == 0 || snapshots[0] >= next.Size)
+	s.cuts.Add(1)
+	defer s.cuts.Add(1)
 	var tip frontier
 	var staleTags [][]byte
 	if empty {

@@ -2,7 +2,6 @@
 package backup
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -31,6 +30,8 @@ type Summary struct {
 	To          time.Time `json:"to"`
 
 	Origin signing.Origin `json:"-"`
+	// Delegation is the serial of the credentials that signed the backup's last roster.
+	Delegation uint64 `json:"-"`
 }
 
 // Verify checks every byte of a backup against the cluster's root key.
@@ -40,15 +41,15 @@ func Verify(cluster *signing.Cluster, path string) (Summary, error) {
 		return Summary{}, err
 	}
 	defer file.Close()
-	summary, err := verify(cluster, file)
+	summary, err := verify(cluster, file, file)
 	if err != nil {
 		return summary, fmt.Errorf("%s: %w", path, err)
 	}
 	return summary, nil
 }
 
-func verify(cluster *signing.Cluster, file *os.File) (Summary, error) {
-	archive, err := consensus.OpenArchive(cluster, file)
+func verify(cluster *signing.Cluster, file *os.File, content io.ReaderAt) (Summary, error) {
+	archive, err := consensus.OpenArchive(cluster, content)
 	if err != nil {
 		return Summary{}, err
 	}
@@ -62,12 +63,13 @@ func verify(cluster *signing.Cluster, file *os.File) (Summary, error) {
 	return Summary{
 		File: file.Name(), Bytes: info.Size(), Generation: roster.Delegation.Generation, Epoch: roster.Epoch,
 		FirstRecord: archive.Floor, Records: archive.Ledger.Size, From: time.Unix(0, first.Record.Time).UTC(), To: time.Unix(0, last.Record.Time).UTC(),
-		Origin: signing.Origin{Size: archive.Ledger.Size, Root: archive.Ledger.Root, Epoch: roster.Epoch, Semantics: roster.Semantics},
+		Origin:     signing.Origin{Size: archive.Ledger.Size, Root: archive.Ledger.Root, Epoch: roster.Epoch, Semantics: roster.Semantics},
+		Delegation: roster.Delegation.Serial,
 	}, nil
 }
 
 // Write makes the file at path, which must not exist, from what export gives, if that verifies and accept agrees.
-func Write(cluster *signing.Cluster, path string, export func(io.Writer) error, accept func(Summary) error) (Summary, error) {
+func Write(ctx context.Context, cluster *signing.Cluster, path string, export Export, accept func(Summary) error) (Summary, error) {
 	if _, err := os.Lstat(path); err == nil {
 		return Summary{}, fmt.Errorf("%s: %w", path, os.ErrExist)
 	}
@@ -77,16 +79,12 @@ func Write(cluster *signing.Cluster, path string, export func(io.Writer) error, 
 	}
 	defer os.Remove(file.Name())
 	defer file.Close()
-	buffered := bufio.NewWriterSize(file, 1<<20)
-	if err := export(buffered); err != nil {
-		return Summary{}, err
-	}
-	if err := errors.Join(buffered.Flush(), file.Sync()); err != nil {
-		return Summary{}, err
-	}
-	summary, err := verify(cluster, file)
+	summary, err := download(ctx, cluster, file, export)
 	if err == nil && accept != nil {
 		err = accept(summary)
+	}
+	if err == nil {
+		err = file.Sync()
 	}
 	if err == nil {
 		err = os.Rename(file.Name(), path)
@@ -121,21 +119,12 @@ func Online(ctx context.Context, cluster *signing.Cluster, c *client.Client, pat
 				len(answering), len(status.Brokers))
 			continue
 		}
-		needed := status.Roster.Base.Size
-		for _, broker := range answering {
-			needed = max(needed, broker.Head.Lock.GetSize())
-		}
-		complete := func(s Summary) error {
-			if s.Records < needed || s.Generation != status.Roster.Delegation.Generation {
-				return fmt.Errorf("it has %d records of generation %d, and the cluster has %d", s.Records, s.Generation, needed)
-			}
-			return nil
-		}
+		complete := completeness(status.Roster, answering)
 		// The leader has enough to do.
 		slices.SortStableFunc(answering, func(a, b client.BrokerStatus) int { return cmp.Compare(leads(status, a), leads(status, b)) })
 		failures = nil
 		for _, broker := range answering {
-			summary, err := Write(cluster, path, func(w io.Writer) error { return c.Export(ctx, broker.Slot, w) }, complete)
+			summary, err := Write(ctx, cluster, path, func(ctx context.Context, w io.Writer) error { return c.Export(ctx, broker.Slot, w) }, complete)
 			if err == nil || ctx.Err() != nil || errors.As(err, new(*os.PathError)) || errors.Is(err, os.ErrExist) {
 				return summary, err
 			}
@@ -149,6 +138,24 @@ func Online(ctx context.Context, cluster *signing.Cluster, c *client.Client, pat
 		}
 	}
 	return Summary{}, failures
+}
+
+// completeness tests a copy against what a quorum has answered. Whatever was acknowledged lies within one of their locks.
+func completeness(roster *signing.Roster, answering []client.BrokerStatus) func(Summary) error {
+	needed := roster.Base.Size
+	for _, broker := range answering {
+		needed = max(needed, broker.Head.Lock.GetSize())
+	}
+	return func(s Summary) error {
+		switch {
+		// Credentials that were superseded may have been stolen, and can then certify any ledger.
+		case s.Delegation < roster.Delegation.Serial || s.Generation != roster.Delegation.Generation:
+			return fmt.Errorf("it is certified under delegation %d, which %d has superseded", s.Delegation, roster.Delegation.Serial)
+		case s.Records < needed:
+			return fmt.Errorf("it is stale: it has %d records, and the cluster has %d", s.Records, needed)
+		}
+		return nil
+	}
 }
 
 func leads(status *client.Status, broker client.BrokerStatus) int {

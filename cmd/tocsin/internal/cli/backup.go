@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -60,7 +61,9 @@ func (f *backupFlags) run(command *cobra.Command, path string) (backup.Summary, 
 	case f.check:
 		return backup.Verify(cluster, path)
 	case f.fromDir != "":
-		return backup.Write(cluster, path, func(w io.Writer) error { return consensus.ExportDir(ctx, cluster, f.fromDir, w) }, nil)
+		return backup.Write(ctx, cluster, path, func(ctx context.Context, w io.Writer) error {
+			return consensus.ExportDir(ctx, cluster, f.fromDir, w)
+		}, nil)
 	case command.Flags().Changed("slot") && (f.slot < 1 || f.slot > len(cluster.Slots)):
 		return backup.Summary{}, usagef("--slot must be from 1 to %d", len(cluster.Slots))
 	}
@@ -70,7 +73,7 @@ func (f *backupFlags) run(command *cobra.Command, path string) (backup.Summary, 
 	}
 	defer c.Close()
 	if f.slot != 0 {
-		return backup.Write(cluster, path, func(w io.Writer) error { return c.Export(ctx, f.slot, w) }, nil)
+		return backup.Write(ctx, cluster, path, func(ctx context.Context, w io.Writer) error { return c.Export(ctx, f.slot, w) }, nil)
 	}
 	return backup.Online(ctx, cluster, c, path, func(err error) { fmt.Fprintln(command.ErrOrStderr(), "passed over", printable(err.Error())) })
 }

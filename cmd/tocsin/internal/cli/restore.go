@@ -49,7 +49,6 @@ func restoreCommand() *cobra.Command {
 	command.Flags().StringVar(&rootPath, "root", "", "the root `file` from tocsin init")
 	command.Flags().StringVar(&r.Dir, "dir", "", "the `folder` to write to")
 	command.Flags().StringSliceVar(&r.Slots, "slots", nil, "the public `addresses` of the 4 or 7 slots; keep the old ones so that clients find the cluster")
-	command.Flags().Uint64Var(&r.Generation, "generation", 0, "a `number` above that of every earlier generation (default: the backup's plus one)")
 	command.Flags().DurationVar(&r.Valid, "valid", defaultDelegation, "how long the refresher's credentials last")
 	return command
 }

@@ -17,9 +17,7 @@ type Restoration struct {
 	Backup string
 	Dir    string
 	Slots  []string
-	// Generation is 0 for the one after the backup's.
-	Generation uint64
-	Valid      time.Duration
+	Valid  time.Duration
 }
 
 // Write verifies the backup and writes the files from which a refresher restores it: all of them or none, and over nothing.
@@ -31,14 +29,14 @@ func (r Restoration) Write() (summary backup.Summary, generation uint64, err err
 	if summary, err = backup.Verify(cluster, r.Backup); err != nil {
 		return summary, 0, err
 	}
-	if generation = r.Generation; generation == 0 {
-		generation = summary.Generation + 1
-	} else if generation <= summary.Generation {
-		return summary, 0, fmt.Errorf("the backup is of generation %d, so the new one must be higher than that", summary.Generation)
-	}
+	// Counting up from the backup's generation would give two restores of one backup the same
+	// number, and then a cursor or a request of the first would be taken for one of the second.
 	now := time.Now()
+	if generation = SerialAt(now); generation <= max(summary.Generation, summary.Delegation) {
+		return summary, 0, fmt.Errorf("this machine's clock says %s, which is before the backup's credentials were issued", now.UTC().Format(time.RFC3339))
+	}
 	credentials, err := r.Root.Delegate(signing.Terms{
-		Serial: SerialAt(now), Generation: generation, Issued: now, Expires: now.Add(r.Valid), Origin: &summary.Origin,
+		Serial: generation, Generation: generation, Issued: now, Expires: now.Add(r.Valid), Origin: &summary.Origin,
 	})
 	if err != nil {
 		return summary, 0, err
