@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -230,4 +231,42 @@ func flip(t *testing.T, disk vfs.FS, name string, at int64) {
 	check(t, err)
 	_, err = file.WriteAt([]byte{content[0] ^ 1}, at)
 	check(t, errors.Join(err, file.Close()))
+}
+
+func TestUnderRetentionTheDiskLevelsOff(t *testing.T) {
+	const written, kept, step = 128 << 20, 4 << 20, 1 << 20
+	// Beside what is kept there are two segments, or Pebble's logs and the tables that it has yet to compact.
+	for size, ceiling := range map[int]int64{largePayload: kept + 2*segmentBytes + step, largePayload / 2: 48 << 20} {
+		disk := vfs.NewMem()
+		s := open(t, disk)
+		items := make([]byte, size)
+		for range written / step {
+			batch := s.Extend()
+			for range step / size {
+				batch.Append([]byte("record"), items, Place{}, nil)
+			}
+			end := batch.Head.Size
+			batch.KeepSnapshot(end-1, []byte("state"))
+			check(t, batch.Commit())
+			check(t, s.Retain(end-1, end-min(end, uint64(kept/size))))
+		}
+		for began := time.Now(); diskBytes(disk) > ceiling; time.Sleep(10 * time.Millisecond) {
+			if time.Since(began) > time.Minute {
+				t.Fatalf("with payloads of %d bytes, keeping %d takes %d", size, kept, diskBytes(disk))
+			}
+		}
+		check(t, s.Close())
+	}
+}
+
+func diskBytes(disk vfs.FS) (total int64) {
+	for _, dir := range []string{"data/ledger", "data/payloads"} {
+		names, _ := disk.List(dir)
+		for _, name := range names {
+			if info, err := disk.Stat(disk.PathJoin(dir, name)); err == nil {
+				total += info.Size()
+			}
+		}
+	}
+	return total
 }

@@ -43,6 +43,7 @@ type Server struct {
 	created     time.Time
 	keys        *tap.Keyring
 	faulty      atomic.Bool
+	room        room
 
 	mu                   sync.Mutex
 	disk                 *vfs.MemFS
@@ -90,7 +91,7 @@ func (s *Server) startOn(network *simnet.Network) error {
 		wiretap.Insert(implant)
 	}
 	seams := wiretap.Seams()
-	seams.Listen, seams.Consensus.FS = host.Listen, s.disk
+	seams.Listen, seams.Consensus.FS = host.Listen, boundedDisk{s.disk, &s.room}
 	seams.Consensus.DialOptions = append(seams.Consensus.DialOptions, DialOptions(host)...)
 	broker, err := node.Start(node.Config{Broker: s.config, Dir: brokerDir, Logger: s.world.config.Logger.With("host", s.String()), Seams: seams})
 	if err != nil {

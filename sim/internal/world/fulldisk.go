@@ -1,0 +1,83 @@
+package world
+
+import (
+	"io/fs"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// room is the state of a server's disk. The zero value has plenty.
+type room struct{ full, shown atomic.Bool }
+
+// FillDisk makes every write fail until free is called. Unless shown, the disk goes on reporting free space, as under a quota.
+func (s *Server) FillDisk(shown bool) (free func()) {
+	s.room.shown.Store(shown)
+	s.room.full.Store(true)
+	return func() { s.room.full.Store(false) }
+}
+
+func (r *room) check(name string) error {
+	if r.full.Load() {
+		return &fs.PathError{Op: "write", Path: name, Err: syscall.ENOSPC}
+	}
+	return nil
+}
+
+type boundedDisk struct {
+	vfs.FS
+	room *room
+}
+
+func (d boundedDisk) GetDiskUsage(path string) (vfs.DiskUsage, error) {
+	if d.room.full.Load() && d.room.shown.Load() {
+		return vfs.DiskUsage{TotalBytes: 1 << 40, UsedBytes: 1 << 40}, nil
+	}
+	return d.FS.GetDiskUsage(path)
+}
+
+func (d boundedDisk) open(name string, open func() (vfs.File, error)) (vfs.File, error) {
+	if err := d.room.check(name); err != nil {
+		return nil, err
+	}
+	file, err := open()
+	if err != nil {
+		return nil, err
+	}
+	return boundedFile{file, name, d.room}, nil
+}
+
+func (d boundedDisk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return d.open(name, func() (vfs.File, error) { return d.FS.Create(name, category) })
+}
+
+func (d boundedDisk) OpenReadWrite(name string, category vfs.DiskWriteCategory, options ...vfs.OpenOption) (vfs.File, error) {
+	return d.open(name, func() (vfs.File, error) { return d.FS.OpenReadWrite(name, category, options...) })
+}
+
+func (d boundedDisk) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return d.open(to, func() (vfs.File, error) { return d.FS.ReuseForWrite(from, to, category) })
+}
+
+type boundedFile struct {
+	vfs.File
+	name string
+	room *room
+}
+
+// Write stores half of what does not fit, as a real disk may.
+func (f boundedFile) Write(data []byte) (int, error) {
+	if full := f.room.check(f.name); full != nil {
+		n, _ := f.File.Write(data[:len(data)/2])
+		return n, full
+	}
+	return f.File.Write(data)
+}
+
+func (f boundedFile) WriteAt(data []byte, offset int64) (int, error) {
+	if err := f.room.check(f.name); err != nil {
+		return 0, err
+	}
+	return f.File.WriteAt(data, offset)
+}

@@ -1,0 +1,8 @@
+package testbed
+
+// FillDisk makes every write of the broker in a slot fail for lack of space, until free is called.
+// Unless shown is set, the disk goes on reporting free space, as it does under a quota.
+func (c *Cluster) FillDisk(slot int, shown bool) (free func()) {
+	c.t.Helper()
+	return c.server(slot).FillDisk(shown)
+}
