@@ -22,7 +22,7 @@ const (
 	attachVersion = 1
 	// maxAttachBytes has room for a receipt, which repeats the subscription and holds a roster.
 	maxAttachBytes = 512 << 10
-	// greetingTimeout bounds each wait for the reader's Attach and proof.
+	// greetingTimeout bounds each wait for the reader's Attach, its proof and its record, since until then it counts against no limit.
 	greetingTimeout = 20 * time.Second
 	// keyWait lets a reader that comes back between two epochs be served the moment that the next starts.
 	keyWait = 2 * time.Second
@@ -232,6 +232,8 @@ func (r *reader) deliver(attach *api.Attach, request feed.Request) error {
 
 // awaitRecord waits until this broker has certified a record, which a quorum of others may have already.
 func (r *reader) awaitRecord(record uint64) (feed.Source, feed.Horizon, error) {
+	timeout := time.NewTimer(greetingTimeout)
+	defer timeout.Stop()
 	for {
 		source, horizon, _ := r.readers.resume(&r.waiter)
 		if record < horizon.Size && source.State == r.Machine.State() {
@@ -240,6 +242,8 @@ func (r *reader) awaitRecord(record uint64) (feed.Source, feed.Horizon, error) {
 		if r.readers.park(&r.waiter, source.State, horizon.Size, feed.Interest{Everything: true}) {
 			select {
 			case <-r.waiter.signal:
+			case <-timeout.C:
+				return source, horizon, status.Errorf(codes.Unavailable, "this broker has not certified record %d", record)
 			case <-r.ctx.Done():
 				return source, horizon, context.Cause(r.ctx)
 			}
