@@ -1,6 +1,7 @@
 package fileinput
 
 import (
+	"bytes"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -47,6 +48,9 @@ func findHeader(b *builder, input *lines, line []byte) (found header, skipped in
 		}
 		if !utf8.Valid(line) {
 			return header{}, 0, &Error{Line: input.number, Err: errNotUTF8}
+		}
+		if b.Format == "" && b.HeaderLine == 0 && nearest.line != 0 && bytes.HasPrefix(line, []byte(`{"`)) {
+			return header{}, 0, &Error{Line: nearest.line, Err: fmt.Errorf("line %d is a JSON object, and this line is not: remove it", input.number)}
 		}
 		candidate := readHeader(b, string(line), separators)
 		candidate.line = input.number

@@ -113,6 +113,8 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		{text: "service,type,value,occurred\na,b,c,01/02/2026", want: "--date-order"},
 		{text: "service,type,value,channel\na,b,c,pub", options: fileinput.Options{Defaults: texts{"channel": "ward"}}, want: `the row is for channel "pub"`},
 		{text: "service,type,value,id\na,b,c,1\na,b,c,1\na,b,d,1", want: `line 4: the id "1" is also on line 2`},
+		{text: "Alerts\nnote;build\na;b", options: fileinput.Options{Defaults: texts{"service": "a", "type": "b", "value": "c"}}, want: "line 2: this looks like several cells"},
+		{text: "# exported today\n" + object + "}", want: "line 1: line 2 is a JSON object"},
 		{text: "PK\x03\x04\x14", want: "workbook"},
 		{text: object + "}\n" + object + ",}", want: "line 2, column 48: this is not valid JSON"},
 		{text: object + `,"value":2}`, want: "duplicate"},

@@ -93,10 +93,20 @@ func (t *table) checkShape(record []string) error {
 				"the column holds %s but has no name on line %d: name it, or correct the header with --header-line", spelling.Quote(text), t.header.line)}
 		}
 	}
+	if t.mayBeTitle() && strings.ContainsAny(record[0], ";\t|") {
+		return &Error{Line: t.lastLine, Err: fmt.Errorf(
+			"this looks like several cells, but the header on line %d has one: if that is a title, give --header-line, and otherwise --separator ,", t.header.line)}
+	}
 	if t.isTotals(record) {
 		return &Error{Line: t.lastLine, Err: errors.New("this looks like a row of totals, not a notification: remove it")}
 	}
 	return nil
+}
+
+// mayBeTitle reports whether nothing but its place made a line of one cell the header.
+func (t *table) mayBeTitle() bool {
+	b := t.builder
+	return len(t.header.names) == 1 && len(t.plan.fields) == 0 && b.Separator == 0 && b.HeaderLine == 0 && len(b.absent(nil)) == 0
 }
 
 // isTotals wants more than the word, because a service may well be called Total.

@@ -66,6 +66,14 @@ func (f *selectionFlags) parse(command *cobra.Command) (query client.Query, err 
 		}
 		query.Channel, query.Service, query.Type, query.Subtype = topic.Channel, topic.Service, topic.Type, topic.Subtype
 	}
+	// publish forgives the case of these, so a filter that did not would silently match nothing.
+	for _, name := range []string{
+		client.ThreatLevelChange, client.TrustLevelChange, client.SecurityPropertyChange, client.ContextChange, client.ContractViolation, client.ServiceChange,
+	} {
+		if strings.EqualFold(query.Type, name) {
+			query.Type = name
+		}
+	}
 	if query.From, err = client.ParsePosition(f.from); err != nil {
 		return query, usagef("--from: %w", err)
 	}

@@ -123,7 +123,7 @@ func TestMainJob(t *testing.T) {
 	receipts := mainJobRun(t, cluster, mainJobFile(t, "alerts.csv", text.Bytes()), table)
 	last := fmt.Sprint(len(table) - 1)
 
-	if shown := cluster.MustRun("subscribe", "--from", "3", "--to", "3"); strings.ContainsAny(strings.TrimSuffix(shown, "\n"), "\x1b\n\u2028") || !strings.Contains(shown, "CVE-2024-3094") {
+	if shown := cluster.MustRun("subscribe", "--from", "3", "--to", "3", "--type", "threatlevelchange"); strings.ContainsAny(strings.TrimSuffix(shown, "\n"), "\x1b\n\u2028") || !strings.Contains(shown, "CVE-2024-3094") {
 		t.Errorf("a terminal is sent %q", shown)
 	}
 	filtered := mainJobDeliveries(t, cluster.MustRun("subscribe", "--from", "beginning", "--to", "now", "--json",
