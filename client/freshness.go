@@ -56,6 +56,9 @@ func (f *feed) markFresh() {
 // trouble says why the feed is not fresh at this moment, or returns "". It moves lastFresh.
 func (f *feed) trouble(now time.Time) string {
 	staleAfter := f.client.options.StaleAfter
+	stuck := func(since time.Time) bool {
+		return !since.IsZero() && now.Sub(later(since, later(f.progress, f.readerBack))) > staleAfter
+	}
 	var heard []uint64
 	var causes []string
 	slots := f.client.slots()
@@ -68,6 +71,9 @@ func (f *feed) trouble(now time.Time) string {
 			}
 		case l.voucher.Disputes:
 			cause = "it contradicts the others"
+		case stuck(l.voucher.AheadSince):
+			// It may be the one honest broker that knows, so it must not help the others to look quiet.
+			cause = "it vouches for notifications that no quorum has confirmed"
 		case l.waiting || now.Sub(l.heldUp) < staleAfter/3:
 			// Its newer vouches are behind those that the client has not read yet.
 			heard = append(heard, 0)
@@ -87,7 +93,7 @@ func (f *feed) trouble(now time.Time) string {
 	if err := f.client.trust.checkDelegation(f.roster); err != nil {
 		return err.Error()
 	}
-	if !f.stuckSince.IsZero() && now.Sub(later(f.stuckSince, f.readerBack)) > staleAfter {
+	if stuck(f.stuckSince) {
 		return "brokers vouch for notifications that have not arrived"
 	}
 	f.lastFresh = now.Add(-time.Duration(nthHighest(heard, len(heard)-quorum+1)))

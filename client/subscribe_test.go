@@ -100,6 +100,25 @@ func TestFeedSaysWhenItIsStale(t *testing.T) {
 	}
 }
 
+// One broker is out of reach, and two answer promptly but say that nothing has happened, as a liar
+// and a broker cut off from its peers would. The fourth knows better, so no quorum vouches for quiet.
+func TestFeedIsNotQuietWhileOneOfItsQuorumKnowsMore(t *testing.T) {
+	t.Parallel()
+	cluster := unattended(t, testbed.Options{})
+	for _, slot := range []int{2, 3} {
+		cluster.Compromise(slot, fault.Func(func(_ fault.Intruder, message *fault.Message) {
+			if batch, ok := message.Body.(*api.Outputs); ok {
+				batch.Outputs = nil
+			}
+		}))
+	}
+	cluster.Crash(4)
+	c := cluster.Client(cluster.PublisherKey)
+	s := must(c.Subscribe(patient(t), client.Query{Source: 2}))(t)
+	must(c.Publish(patient(t), numbered("maps", 1)))(t)
+	eventually(t, "the feed is stale", s.Stale)
+}
+
 // A meter counts the bytes that a client takes from its streams.
 type meter struct {
 	grpc.ClientStream
