@@ -66,7 +66,6 @@ func (r *Refresher) recentFailures() int {
 func (r *Refresher) patience() time.Duration {
 	pace := r.pace()
 	pace.Failures = max(r.recentFailures(), r.roster.ElectionDoublings)
-	pace.Busy = r.state.Certified && r.awake-r.watch.grew < max(r.timeouts.Stall/2, 2*r.timeouts.Poll)
 	return pace.Stall(r.timeouts.Stall)
 }
 
@@ -78,11 +77,11 @@ func (r *Refresher) obstruction() (reason string, culprits []int) {
 	if upheld && (r.recentFailures() == 0 || w.since(r.epoch.began) > patience/2) {
 		return fmt.Sprintf("more than %d of the brokers complain", r.faults()), culprits
 	}
-	switch {
+	switch waited := w.since(max(r.epoch.began, r.canary.sent, w.reachableSince)); {
 	case !r.state.Certified && w.since(r.epoch.began) > patience:
 		reason = fmt.Sprintf("no certificate came within %v", patience.Round(time.Millisecond))
-	case r.state.Certified && r.canary.waiting && w.reachable && w.since(max(r.epoch.began, r.canary.sent, w.reachableSince)) > patience:
-		reason = fmt.Sprintf("the canary was not certified within %v", patience.Round(time.Millisecond))
+	case r.state.Certified && r.canary.waiting && w.reachable && judge.Stalled(waited, w.since(w.grew), patience):
+		reason = fmt.Sprintf("the canary was not certified within %v", waited.Round(time.Millisecond))
 	default:
 		return "", nil
 	}

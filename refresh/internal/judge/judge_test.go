@@ -71,7 +71,11 @@ func TestTakeOverNeedsAllButFAndAQuorumOfMembers(t *testing.T) {
 }
 
 func TestALeaderCannotBuyUnboundedPatience(t *testing.T) {
-	if allowed := (Pace{Canary: 1000 * time.Hour, Busy: true}).Stall(time.Second); allowed > 15*time.Second {
+	allowed := Pace{Canary: 1000 * time.Hour}.Stall(time.Second)
+	if !Stalled(16*time.Second, 0, allowed) || !Stalled(6*time.Second, 6*time.Second, allowed) {
 		t.Errorf("it is allowed %v", allowed)
+	}
+	if Stalled(2*allowed, allowed/2, allowed) || Stalled(allowed/2, time.Hour, allowed) {
+		t.Error("a canary that queues, or the first of an idle cluster, is taken for a stall")
 	}
 }

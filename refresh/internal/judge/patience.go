@@ -16,18 +16,18 @@ type Pace struct {
 	Canary time.Duration
 	// Failures is how many epochs have failed lately.
 	Failures int
-	// Busy is true if other requests have been certified while the canary waits.
-	Busy bool
 }
 
 // Stall returns how long the canary, or a new epoch's first certificate, may take.
 func (p Pace) Stall(base time.Duration) time.Duration {
 	allowed := base + 8*p.RoundTrip + min(2*p.Canary, 4*base)
-	if p.Busy {
-		// The canary may only be queuing. If it is being censored, so are others, and brokers complain of that.
-		allowed *= 3
-	}
 	return Doubled(allowed, p.Failures, allowed<<mostDoublings)
+}
+
+// Stalled reports whether a canary has waited too long, given for how long nothing else has been certified.
+// While the ledger grows it may only be queuing. If it is being censored, brokers complain of that sooner.
+func Stalled(waited, idle, allowed time.Duration) bool {
+	return min(waited, idle) > allowed || waited > 3*allowed
 }
 
 // Doubled returns base doubled so many times, up to limit.
