@@ -116,7 +116,7 @@ func (r *Replica) startEpoch() (err error) {
 func (r *Replica) newEpoch() *epoch {
 	slots := len(r.roster.Members) + 1
 	e := &epoch{
-		r: r, roster: r.roster, slot: r.config.Slot, timeout: r.config.ElectionTimeout, started: time.Now(), running: make(chan struct{}),
+		r: r, roster: r.roster, slot: r.config.Slot, timeout: r.config.ElectionTimeout << r.roster.ElectionDoublings, started: time.Now(), running: make(chan struct{}),
 		toApply: newSignal(), toLock: newSignal(), toPropose: newSignal(), toFetch: newSignal(), toTell: make([]signal, slots),
 		tally: tally.New(r.roster), contacts: make([]contact, slots), complaints: map[grievance]filed{}, stopOffering: func() {},
 	}
