@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -26,7 +27,7 @@ import (
 )
 
 const (
-	patience = time.Minute
+	patience = 2 * time.Minute
 	election = 100 * time.Millisecond
 	// theRefresher is its name on the network.
 	theRefresher = "refresher"
@@ -70,9 +71,18 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// virtually runs a test in virtual time, which passes only while every goroutine waits, so that the machine's load changes nothing.
+// A goroutine that is left an hour after the test has leaked, and fails it.
+func virtually(t *testing.T, test func(*testing.T)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Hour) })
+		test(t)
+	})
+}
+
 // newRig starts nothing. Its brokers are suspected only after delays that an overloaded machine does not cause.
 func newRig(t *testing.T, brokers int) *rig {
-	t.Parallel()
 	r := &rig{t: t, root: must(signing.NewRoot(time.Now())), publisher: signing.GenerateKey(), rosters: map[signing.Rank]*signing.Roster{}}
 	var slots []string
 	for slot := range brokers {

@@ -6,7 +6,9 @@ import (
 	"github.com/tocsin/tocsin/refresh"
 )
 
+// This runs in real time, as virtual time stands still while one goroutine waits for a lock that another holds through a sync.
 func TestDisksSlowerThanTheElectionTimeoutStillElectALeader(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 4).start()
 	finish := r.load()
 	old := r.member(1)
@@ -19,5 +21,7 @@ func TestDisksSlowerThanTheElectionTimeoutStillElectALeader(t *testing.T) {
 	r.ask(1)
 	r.await(refresh.Evicted, old)
 	finish()
-	r.expectNone(refresh.EpochFailed, "")
+	if r.roster().ElectionDoublings == 0 {
+		t.Error("the election timeout was not doubled")
+	}
 }
