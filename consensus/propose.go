@@ -48,7 +48,8 @@ func (e *epoch) propose() {
 	p := &proposer{epoch: e}
 	for e.toPropose.wait(e.ctx) {
 		e.proposing.Store(true)
-		for p.ready() && p.proposeBlock() {
+		for more := true; more; {
+			more = p.ready() && p.proposeBlock()
 		}
 		e.proposing.Store(false)
 	}

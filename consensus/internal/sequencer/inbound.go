@@ -67,7 +67,7 @@ func (s *Sequencer) Append(ctx context.Context, from int, request *peerapi.Appen
 
 	end := request.PreviousIndex + uint64(len(request.Entries))
 	command := &raft.AppendEntriesRequest{
-		RPCHeader: header(from), Term: request.Term, Leader: []byte(serverID(from)),
+		RPCHeader: header(from), Term: request.Term,
 		PrevLogEntry: request.PreviousIndex, PrevLogTerm: request.PreviousTerm,
 		// Beyond the end of the request this log may differ from the leader's.
 		LeaderCommitIndex: min(request.CommitIndex, end),
@@ -157,7 +157,7 @@ func (s *Sequencer) Elect(ctx context.Context, from int, request *peerapi.ElectR
 		return nil, errCrowded
 	}
 	response, err := deliver[*raft.RequestVoteResponse](ctx, s, &raft.RequestVoteRequest{
-		RPCHeader: header(from), Term: request.Term, Candidate: []byte(serverID(from)),
+		RPCHeader: header(from), Term: request.Term,
 		LastLogIndex: request.LastIndex, LastLogTerm: request.LastTerm,
 	})
 	if err != nil {

@@ -78,7 +78,7 @@ func (t transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, request
 	s, slot := t.s, slotOf(id)
 	if request.PrevLogEntry == 0 && len(request.Entries) == 0 {
 		// Raft would send ten heartbeats a timeout, even beside a stream of entries.
-		s.pause(s.Timeout/4 - s.links[slot].sinceHeard())
+		s.pause(s.Timeout/3 - s.links[slot].sinceHeard())
 	}
 	previousIndex, previousTerm, rest := request.PrevLogEntry, request.PrevLogTerm, request.Entries
 	for {
