@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,7 +124,7 @@ func (c *cluster) spawn(name string, env []string, bin string, args ...string) e
 		err := cmd.Wait()
 		close(p.exited)
 		if !p.killed.Load() {
-			c.fail(fmt.Errorf("%s exited by itself: %v", name, err))
+			c.fail(fmt.Errorf("%s exited by itself: %w", name, cmp.Or(err, errors.New("exit status 0"))))
 		}
 	}()
 	c.mu.Lock()
@@ -240,7 +241,9 @@ func readUsage(pid int) (usage, error) {
 func machineCPU() float64 {
 	stat, _ := os.ReadFile("/proc/stat")
 	var user, nice, sys, idle, iowait, irq, softirq, steal float64
-	fmt.Sscanf(string(stat), "cpu %f %f %f %f %f %f %f %f", &user, &nice, &sys, &idle, &iowait, &irq, &softirq, &steal)
+	if _, err := fmt.Sscanf(string(stat), "cpu %f %f %f %f %f %f %f %f", &user, &nice, &sys, &idle, &iowait, &irq, &softirq, &steal); err != nil {
+		return 0
+	}
 	return (user + nice + sys + irq + softirq + steal) / ticksPerSecond
 }
 

@@ -108,7 +108,7 @@ func (s *tocsinSystem) startServers(ctx context.Context) (version string, err er
 	c.beforeUsage = func() { c.adoptDescendants(nil) }
 	go func() {
 		// A broker that is replaced must be counted before it goes.
-		for sleep(ctx, time.Second) {
+		for *tocsinRefresh != "" && sleep(ctx, time.Second) {
 			c.adoptDescendants(nil)
 		}
 	}()
