@@ -91,7 +91,7 @@ paths:
         "200":
           description: >-
             By default from now, for ever. An event with no name is a Delivery, and its id is its cursor.
-            `notice` is an object whose `notice` is stale, fresh or lied. `end` says that `to` was reached,
+            `notice` is an object whose `notice` is stale, fresh, lied or lagged. `end` says that `to` was reached,
             and `failure` is a Problem; the stream closes after either.
           content:
             text/event-stream:

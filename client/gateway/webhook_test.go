@@ -56,6 +56,7 @@ func TestWebhooksAreSignedRetriedAndResumed(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(dir, "outputs.yaml"), []byte("version: 1\nwebhooks:\n- {name: pager, service: maps, secret_file: secret, url: '"+receiver.URL+"/hook'}\n"), 0o600))
 	options, err := gateway.LoadOutputs(filepath.Join(dir, "outputs.yaml"))
 	check(t, err)
+	options.Listen = "127.0.0.1:0"
 	s := startSite(t, options)
 	check(t, s.Close())
 	s.publish(threat("maps", "while down", 1), threat("web", "other", 1), threat("maps", "poison", 1), threat("maps", "after", 1))
@@ -66,6 +67,17 @@ func TestWebhooksAreSignedRetriedAndResumed(t *testing.T) {
 	check(t, s.Close())
 	s.start(options)
 	expect("after", 200)
+	if _, err := gateway.Start(t.Context(), s.client, options); err == nil || !strings.Contains(err.Error(), "another process") {
+		t.Errorf("a second gateway on the same state: %v", err)
+	}
+	check(t, s.Close())
+	place := filepath.Join(dir, "gateway-state", "pager.json")
+	saved, err := os.ReadFile(place)
+	check(t, err)
+	check(t, os.WriteFile(place, []byte(strings.Replace(string(saved), s.cluster.File.ID.String(), strings.Repeat("0", 32), 1)), 0o600))
+	if _, err := gateway.Start(t.Context(), s.client, options); err == nil || !strings.Contains(err.Error(), "another cluster") {
+		t.Errorf("a place in another cluster: %v", err)
+	}
 	setAside, err := os.ReadFile(filepath.Join(dir, "gateway-state", "pager.failed.jsonl"))
 	if err != nil || strings.Count(string(setAside), "\n") != 1 || !strings.Contains(string(setAside), `"poison"`) {
 		t.Fatalf("set aside: %s, %v", setAside, err)

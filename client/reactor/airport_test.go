@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/chromedp"
+
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/gateway"
 	"github.com/tocsin/tocsin/client/internal/rig"
@@ -166,8 +168,10 @@ func (a *airport) seen(service, kind, subtype, value string) {
 		got, _ := a.mosquitto.Subscriber(a.t.Context(), "-t", topic, "-C", "1", "-W", "5").Output()
 		return strings.Contains(string(got), `"value":`+value+",")
 	})
-	if shown == "stopped" {
-		a.browser.Screenshot("airport")
+	if shown == "stopped" && a.lied == nil {
+		a.browser.Screenshot("airport-phone")
+		a.browser.Do(chromedp.EmulateViewport(1000, 640))
+		a.browser.Screenshot("airport-desktop")
 	}
 }
 

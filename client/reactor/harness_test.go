@@ -123,6 +123,7 @@ type status struct {
 	Plan     plan
 	Alerts   []struct{ State string }
 	Pending  int
+	Gap      time.Time
 	SetAside int `json:"set_aside"`
 	Failures []struct{ Key, Error string }
 }

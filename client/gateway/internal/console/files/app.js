@@ -57,7 +57,7 @@ function heed(notice) {
     byId("liar").hidden = false;
     say("liar", `The broker in slot ${notice.slot} lied at ${new Date().toLocaleTimeString()} and was outvoted. Nothing false is shown here.`);
   } else if (notice.notice === "stale") {
-    doubt("stream", `No quorum of brokers vouches for it. ${notice.detail ?? ""}`);
+    doubt("stream", `No quorum vouches for it: ${(notice.detail ?? "the cause is not known").split(" (")[0]}.`);
   } else if (notice.notice === "fresh") {
     doubt("stream", "");
     if (feedIsIncomplete()) loadFeed();

@@ -19,7 +19,12 @@ export const actions = { narrow() {} };
 const hasLevel = (n) => isLevel(n.type) && typeof n.value === "number";
 const valueText = (n) => n.value_json ?? (typeof n.value === "string" ? n.value : JSON.stringify(n.value));
 
+// Attributes that say what a notification is about, from the reactor, Alertmanager and common use.
+const gistAttributes = ["threat_id", "summary", "reason"];
+const gist = (n) => gistAttributes.map((name) => n.attributes?.[name]).filter(Boolean).join(" · ");
+
 function toneAndBadge(n) {
+  if (n.type === "ServiceChange" && n.value === "stopped") return ["high", typeName(n.type)];
   if (!hasLevel(n)) return [n.type === "ContractViolation" ? "raised" : "", typeName(n.type)];
   if (n.type === "TrustLevelChange") return [n.value < 0.5 ? "raised" : "good", `Trust ${n.value}`];
   return [threatTone(n.value), n.value > 0 ? `Threat ${n.value}` : "Clear"];
@@ -62,6 +67,7 @@ export function card(n, { bar = false, receipt } = {}) {
     element("div", { className: "card-head" }, element("strong", {}, isolated(n.subtype || typeName(n.type))), element("span", { className: "badge" }, isolated(badge))),
     n.service && element("button", { className: "link", onclick: () => actions.narrow(n.service) }, isolated(n.service)),
     !hasLevel(n) && n.value !== undefined && element("p", { className: "value" }, isolated(valueText(n).slice(0, 600))),
+    gist(n) !== "" && element("p", { className: "meta gist" }, isolated(gist(n).slice(0, 300))),
     bar && hasLevel(n) && levelBar(n.value),
     more,
     receipt && element("button", { className: "receipt", onclick: () => download(`receipt-${n.offset}.jsonl`, `${receipt}\n`) }, "Download receipt"),

@@ -65,7 +65,7 @@ function showChips(id, chips) {
     byId(id),
     chips,
     (chip) => keyOf(chip.filter),
-    (chip) => element("button", { title: chip.text }, isolated(chip.text)),
+    (chip) => element("button", { title: chip.text }, isolated(chip.text.replace(/^(★ )?https:\/\/(?=.)/, "$1"))),
     (button, chip) => {
       button.className = chip.tone ?? "";
       button.setAttribute("aria-pressed", chip.pressed);
@@ -77,6 +77,7 @@ function showChips(id, chips) {
 function showPickers() {
   const saved = [{}, ...(subscriptions.length > 0 ? [{ subscribed: true }] : []), ...subscriptions];
   showChips("subscriptions", saved.map((filter) => ({ filter, text: (filter.service ? "★ " : "") + label(filter), pressed: keyOf(filter) === keyOf(selection) })));
+  byId("subscriptions").parentElement.hidden = saved.length === 1 && !selection.service && !selection.subscribed;
 
   const levels = new Map([...current.values()].filter((n) => n.service).map((n) => [n.service, 0]));
   for (const n of threats()) if (n.service) levels.set(n.service, Math.max(levels.get(n.service), n.value));
