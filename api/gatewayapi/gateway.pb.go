@@ -512,7 +512,7 @@ func (x *Delivery) GetTransformed() bool {
 
 type Notice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "stale", "fresh" or "lied".
+	// "stale", "fresh", "lied" or "lagged".
 	Kind          string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -72,7 +72,7 @@ type reply struct {
 	Results []struct {
 		Outcome client.Outcome
 		Offset  uint64
-		Receipt *client.Receipt
+		Receipt string
 	}
 	Notifications []client.Delivery
 	More          bool

@@ -23,11 +23,13 @@ func TestPublishingOverHTTP(t *testing.T) {
 		if result.Outcome != want || result.Offset != 1 {
 			t.Fatalf("%+v, want %s", result, want)
 		}
-		check(t, result.Receipt.Verify(s.cluster.File))
+		var receipt client.Receipt
+		check(t, receipt.UnmarshalJSON([]byte(result.Receipt)))
+		check(t, receipt.Verify(s.cluster.File))
 	}
 	const other = `{"service":"web","type":"ContextChange","value":"007"}`
 	mixed := s.call(http.StatusConflict, "POST", "/v1/notifications?receipts=false", "["+other+","+strings.Replace(oneAlert, ":1,", ":0,", 1)+"]")
-	if mixed.Results[0].Offset != 2 || mixed.Results[0].Receipt != nil || mixed.Results[1].Outcome != client.Conflict {
+	if mixed.Results[0].Offset != 2 || mixed.Results[0].Receipt != "" || mixed.Results[1].Outcome != client.Conflict {
 		t.Fatalf("%+v", mixed)
 	}
 	for _, c := range []struct {

@@ -250,7 +250,7 @@ components:
         outcome: {type: string, enum: [accepted, duplicate, conflict]}
         offset: {type: integer, format: int64}
         time: {type: string, format: date-time}
-        receipt: {type: object, description: One line of a file that `tocsin verify` reads.}
+        receipt: {type: string, contentMediaType: application/json, description: "One line of a file that `tocsin verify` reads. Store it unchanged."}
     CloudEvent:
       type: object
       required: [specversion, id, source, type]

@@ -19,10 +19,11 @@ import (
 const maxBodyBytes = 8 << 20
 
 type result struct {
-	Outcome client.Outcome  `json:"outcome"`
-	Offset  uint64          `json:"offset,omitempty"`
-	Time    time.Time       `json:"time,omitzero"`
-	Receipt *client.Receipt `json:"receipt,omitempty"`
+	Outcome client.Outcome `json:"outcome"`
+	Offset  uint64         `json:"offset,omitempty"`
+	Time    time.Time      `json:"time,omitzero"`
+	// Receipt is JSON inside a string. As an object, callers' JSON tools would respell its numbers, and it would no longer verify.
+	Receipt string `json:"receipt,omitempty"`
 }
 
 // A posting is a publishing call, read and checked.
@@ -150,12 +151,21 @@ func (g *Gateway) publish(ctx context.Context, notifications []client.Notificati
 	for i, outcome := range outcomes {
 		results[i] = result{Outcome: outcome.Outcome, Offset: outcome.Offset, Time: outcome.Time}
 		if receipts {
-			if results[i].Receipt, err = outcome.Receipt(); err != nil {
+			if results[i].Receipt, err = receiptLine(outcome); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return results, nil
+}
+
+func receiptLine(outcome client.Result) (string, error) {
+	receipt, err := outcome.Receipt()
+	if err != nil {
+		return "", err
+	}
+	line, err := receipt.MarshalJSON()
+	return string(line), err
 }
 
 // publishInParts is for senders that cannot be asked for smaller batches. Their notifications

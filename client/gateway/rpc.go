@@ -52,14 +52,8 @@ func (s rpcService) Publish(ctx context.Context, request *gatewayapi.PublishRequ
 	}
 	reply := new(gatewayapi.PublishReply)
 	for _, result := range results {
-		var receipt []byte
-		if result.Receipt != nil {
-			if receipt, err = result.Receipt.MarshalJSON(); err != nil {
-				return nil, rpcError(err)
-			}
-		}
 		reply.Results = append(reply.Results, &gatewayapi.Result{
-			Outcome: string(result.Outcome), Offset: result.Offset, Time: result.Time.UnixNano(), Receipt: string(receipt),
+			Outcome: string(result.Outcome), Offset: result.Offset, Time: result.Time.UnixNano(), Receipt: result.Receipt,
 		})
 	}
 	return reply, nil

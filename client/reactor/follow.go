@@ -32,22 +32,26 @@ func (r *Reactor) catchUp(ctx context.Context) error {
 	r.mu.Lock()
 	seen, heard, sameRules := r.record.Cursor, r.record.Heard, r.record.Rules == r.file.Fingerprint()
 	r.mu.Unlock()
-	from := client.Beginning()
-	if sameRules {
-		from = client.AtCursor(seen)
-	}
 	isOld := func(d client.Delivery) bool {
-		return seen.IsZero() || d.Cursor.Compare(seen) <= 0 || !d.Replayed && !sameRules && d.Time.Before(heard)
+		// Cursors start anew when a cluster is restored, and times do not.
+		return seen.IsZero() || d.Cursor.Compare(seen) <= 0 || !d.Replayed && d.Time.Before(heard)
 	}
-	err := r.readUpToNow(ctx, from, isOld)
-	if errors.Is(err, client.ErrGap) {
+	if sameRules {
+		err := r.readUpToNow(ctx, client.AtCursor(seen), func(client.Delivery) bool { return false })
+		if !errors.Is(err, client.ErrGap) {
+			return err
+		}
 		r.options.Logger.Error("the cluster has erased notifications that were not read; going on from the oldest that remains", "error", err)
 		r.mu.Lock()
-		r.record.Gap, sameRules = time.Now().UTC(), false
+		r.record.Gap = time.Now().UTC()
 		r.mu.Unlock()
-		err = r.readUpToNow(ctx, client.Beginning(), isOld)
 	}
-	return err
+	// The beginning itself can be erased while it is read.
+	for deadline := time.Now().Add(catchUpPatience); ; {
+		if err := r.readUpToNow(ctx, client.Beginning(), isOld); !errors.Is(err, client.ErrGap) || time.Now().After(deadline) || !r.pause(tick) {
+			return err
+		}
+	}
 }
 
 // readUpToNow keeps what it learns to itself until the end, since old alerts that are half read would be acted on.

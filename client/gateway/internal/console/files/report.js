@@ -37,7 +37,7 @@ async function report() {
   const [{ offset, time, receipt }] = (await publish(notification)).results;
   unsettled = null;
   // Another tab may have stored receipts meanwhile.
-  reported = [{ notification: { ...notification, offset, time, publisher: receipt.publisher }, receipt: JSON.stringify(receipt) }, ...recall(storageKey, reported)].slice(0, mostReceipts);
+  reported = [{ notification: { ...notification, offset, time, publisher: JSON.parse(receipt).publisher }, receipt }, ...recall(storageKey, reported)].slice(0, mostReceipts);
   const kept = remember(storageKey, reported);
   say("report-note", `Published at offset ${offset}, and certified by a quorum.${kept ? "" : " Download the receipt now: this browser cannot store it."}`);
   showReceipts();
