@@ -37,6 +37,21 @@ func TestBadConfigIsRefusedByName(t *testing.T) {
 	}
 }
 
+func TestBadCloudsFileIsRefusedByCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"": "is empty",
+		"clouds:\n  openstack:\n    auth_url: http://127.0.0.1:1/v3\n":         `no "auth" section`,
+		"clouds:\n  openstack:\n    auth: {password: p}\n":                     "no auth_url",
+		"clouds:\n  openstack:\n    auth: {auth_url: http://127.0.0.1:1/v3}\n": "a password or an application credential is required",
+		"clouds:\n  openstack:\n\tauth: {}\n":                                  "line 3",
+	} {
+		path := filepath.Join(t.TempDir(), "clouds.yaml")
+		must(t, os.WriteFile(path, []byte(text), 0o600))
+		_, err := readCredentials(Config{Cloud: "openstack", CloudsFile: path})
+		wantError(t, err, path, want)
+	}
+}
+
 func TestSlotsMayHaveDNSNames(t *testing.T) {
 	config := fakeConfig(fakestack.New(t))
 	cluster := clusterAt(config, 1)

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -24,7 +25,7 @@ func readCredentials(config Config) (*credentials, error) {
 	if err != nil {
 		return nil, err
 	}
-	auth, endpoint, tlsConfig, err := clouds.Parse(options...)
+	auth, endpoint, tlsConfig, err := parseClouds(options)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
@@ -41,10 +42,28 @@ func readCredentials(config Config) (*credentials, error) {
 	return &credentials{auth, endpoint, tlsConfig}, nil
 }
 
+func parseClouds(options []clouds.ParseOption) (auth gophercloud.AuthOptions, endpoint gophercloud.EndpointOpts, tlsConfig *tls.Config, err error) {
+	// Gophercloud 2.16 follows a nil pointer if the entry lacks that section.
+	defer func() {
+		if recover() != nil {
+			err = errors.New(`the cloud's entry has no "auth" section`)
+		}
+	}()
+	auth, endpoint, tlsConfig, err = clouds.Parse(options...)
+	if errors.Is(err, io.EOF) {
+		err = errors.New("the file, or the secure.yaml beside it, is empty")
+	}
+	return auth, endpoint, tlsConfig, err
+}
+
 func credentialSource(config Config) (description string, options []clouds.ParseOption, err error) {
 	if name := cmp.Or(config.Cloud, os.Getenv("OS_CLOUD")); name != "" {
 		options = append(options, clouds.WithCloudName(name))
 		if config.CloudsFile != "" {
+			// Gophercloud would call a file that it may not read a missing one.
+			if _, err := os.ReadFile(config.CloudsFile); err != nil {
+				return "", nil, err
+			}
 			options = append(options, clouds.WithLocations(config.CloudsFile))
 		}
 		return cmp.Or(config.CloudsFile, "clouds.yaml"), options, nil
