@@ -19,7 +19,7 @@ import (
 var instancePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9-]{0,62}$`)
 
 // Boot implements [cloud.Cloud]. The spec must name an image. If the instance
-// already has a server, that one is awaited and no other is made.
+// already has a server, that one is awaited and no other is made. In a server group, one instance boots at a time.
 func (c *Cloud) Boot(ctx context.Context, spec cloud.Spec) (cloud.Server, error) {
 	name, slot := spec.Broker.GetInstance(), int(spec.Broker.GetSlot())
 	if !instancePattern.MatchString(name) {
@@ -27,6 +27,15 @@ func (c *Cloud) Boot(ctx context.Context, spec cloud.Spec) (cloud.Server, error)
 	}
 	if slot < 1 || slot > len(c.config.FloatingIPs) {
 		return cloud.Server{}, fmt.Errorf("there is no slot %d", slot)
+	}
+	if c.config.ServerGroupID != "" {
+		// Nova's scheduler does not see builds in progress. It sends a group's servers to one host, and they fail there.
+		select {
+		case c.building <- struct{}{}:
+			defer func() { <-c.building }()
+		case <-ctx.Done():
+			return cloud.Server{}, fmt.Errorf("wait for the server group's other builds: %w", ctx.Err())
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.pace.boot)
 	defer cancel()

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/tocsin/tocsin/refresh/openstack/internal/fakestack"
@@ -77,15 +79,21 @@ func TestReplacementAvoidsTheOldHostWithoutAServerGroup(t *testing.T) {
 	must(t, f.boot("new"))
 }
 
-func TestBrokersOfTheServerGroupShareNoHost(t *testing.T) {
+func TestBrokersFoundedTogetherShareNoHost(t *testing.T) {
 	f := newFixture(t)
-	hosts := map[string]bool{}
-	for i := range 4 {
-		server, err := f.Boot(t.Context(), specFor(fmt.Sprint("broker", i), ""))
-		must(t, err)
-		hosts[server.Host] = true
+	f.stack.With(func(s *fakestack.State) { s.RacingBuilds = true })
+	hosts := make([]string, 4)
+	var boots sync.WaitGroup
+	for i := range hosts {
+		boots.Go(func() {
+			server, err := f.Boot(t.Context(), specFor(fmt.Sprint("broker", i), ""))
+			if hosts[i] = server.Host; err != nil {
+				t.Error(err)
+			}
+		})
 	}
-	if len(hosts) != 4 {
+	boots.Wait()
+	if len(slices.Compact(slices.Sorted(slices.Values(hosts)))) != len(hosts) {
 		t.Fatalf("four brokers are on %v", hosts)
 	}
 }

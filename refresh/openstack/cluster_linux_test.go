@@ -48,20 +48,20 @@ func (o *operator) status(t *testing.T, flags ...string) (text string, healthy b
 	return string(output), err == nil
 }
 
-// awaitBrokers returns each slot's instance, once the cluster is healthy.
-func (o *operator) awaitBrokers(t *testing.T) (instances []string) {
+// A broker is what `tocsin status --json` says of one slot.
+type broker struct{ Instance, Image string }
+
+// awaitBrokers returns each slot's broker, once the cluster is healthy.
+func (o *operator) awaitBrokers(t *testing.T) []broker {
 	t.Helper()
 	var text string
 	await(t, "a healthy cluster", func() (healthy bool, seen any) {
 		text, healthy = o.status(t, "--json")
 		return healthy, text
 	})
-	var status struct{ Brokers []struct{ Instance string } }
+	var status struct{ Brokers []broker }
 	must(t, json.Unmarshal([]byte(text), &status))
-	for _, broker := range status.Brokers {
-		instances = append(instances, broker.Instance)
-	}
-	return instances
+	return status.Brokers
 }
 
 func mustRun(t *testing.T, program string, arguments ...string) string {
@@ -89,6 +89,9 @@ func await(t *testing.T, what string, check func() (ok bool, seen any)) {
 	}
 }
 
+// counter is the service that a load publishes about.
+const counter = "counter"
+
 // A load is one publisher that counts, and one unbroken subscriber that checks the count.
 type load struct {
 	sent, delivered atomic.Int64
@@ -103,7 +106,7 @@ func (o *operator) startLoad(t *testing.T, burst int) *load {
 	must(t, err)
 	c, err := client.New(o.cluster, client.Options{Key: key, Timeout: patience})
 	must(t, err)
-	subscription, err := c.Subscribe(t.Context(), client.Query{From: client.Beginning()})
+	subscription, err := c.Subscribe(t.Context(), client.Query{Service: counter, From: client.Beginning()})
 	must(t, err)
 	publisher, err := c.NewPublisher(client.PublisherOptions{})
 	must(t, err)
@@ -137,7 +140,7 @@ func (l *load) publish(ctx context.Context, stop <-chan struct{}, publisher *cli
 		var pending []client.Pending
 		for range burst {
 			count := client.Text(strconv.FormatInt(l.sent.Add(1), 10))
-			sent, err := publisher.Send(ctx, client.Notification{Service: "counter", Type: client.ContextChange, Value: count})
+			sent, err := publisher.Send(ctx, client.Notification{Service: counter, Type: client.ContextChange, Value: count})
 			if err != nil {
 				return err
 			}

@@ -1,12 +1,6 @@
 package openstack
 
 import (
-	"context"
-	"crypto/sha256"
-	"errors"
-	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,16 +9,26 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
-	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
-	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/tocsin/tocsin/refresh/openstack/internal/hypervisor"
 )
+
+// stateDir is where the refresher's server mounts its volume.
+const stateDir = "/var/lib/tocsin"
+
+// A lab is one cluster on a real control plane.
+type lab struct {
+	*operator
+	t             *testing.T
+	module        string
+	member, admin *session
+	host          *hypervisor.Hypervisor
+	refresher     *hypervisor.Guest
+	brokers       []broker
+	traffic       *load
+	start         time.Time
+}
 
 // TestLab follows docs/openstack.md on a real control plane. .ci/openstack sets it up.
 func TestLab(t *testing.T) {
@@ -32,185 +36,151 @@ func TestLab(t *testing.T) {
 	if module == "" {
 		t.Skip("needs the lab: run .ci/openstack")
 	}
-	member, admin := labSession(t, "lab"), labSession(t, "lab-admin")
 	binary := buildTocsin(t)
 	writeVariables(t, module, binary)
-	terraform := func(arguments ...string) string {
-		t.Helper()
-		return mustRun(t, "terraform", append([]string{"-chdir=" + module, arguments[0], "-no-color"}, arguments[1:]...)...)
-	}
-	start := time.Now()
-	progress := func(format string, values ...any) {
-		t.Helper()
-		t.Logf("[%.0fs] %s", time.Since(start).Seconds(), fmt.Sprintf(format, values...))
-	}
+	l := &lab{t: t, module: module, member: labSession(t, "lab"), admin: labSession(t, "lab-admin"), start: time.Now()}
 
-	terraform("apply", "-auto-approve")
-	progress("applied")
-	o := newOperator(t, binary, terraform("output", "-raw", "slots"))
-	checkContract(t, driverFrom(t, terraform("output", "-raw", "refresher_config")))
-	progress("the driver keeps its contract")
+	l.terraform("apply", "-auto-approve")
+	l.passed("apply")
+	l.operator = newOperator(t, binary, l.terraform("output", "-raw", "slots"))
+	checkContract(t, driverFrom(t, l.terraform("output", "-raw", "refresher_config")))
+	l.passed("the driver keeps its contract")
 
-	// The image holds no program, so each guest must fetch it.
-	host := hypervisor.Start(t, hypervisor.Options{Binary: os.DevNull, PublicAddresses: o.cluster.Slots, Servers: labServers(member, admin), Interval: 500 * time.Millisecond})
-	await(t, "the refresher's server", func() (bool, any) { return len(host.Guests()) == 1, nil })
-	refresher := host.Guests()[0]
-	onRefresher := func(flags ...string) string {
-		t.Helper()
-		return mustRun(t, refresher.Path(hypervisor.Program), append([]string{"refresher", "--config", refresher.Path("/etc/tocsin/refresher.yaml")}, flags...)...)
-	}
-	must(t, os.WriteFile(refresher.Path("/var/lib/tocsin/clouds.yaml"), applicationCredential(t, member), 0o600))
-	for _, name := range []string{"cluster.json", "refresher.json"} {
-		must(t, os.Link(o.file(name), refresher.Path("/var/lib/tocsin/"+name)))
-	}
-	onRefresher("--check")
-	refresher.Start()
-	brokers := o.awaitBrokers(t)
-	progress("four brokers serve")
+	l.startRefresher()
+	l.brokers = l.awaitBrokers(t)
+	l.sendFirstAlert()
+	l.passed("four brokers serve, and an alert is verified")
 
-	traffic := o.startLoad(t, 20)
-	for i := range 2 * len(brokers) {
-		slot := i%len(brokers) + 1
-		mustRun(t, binary, "refresh", strconv.Itoa(slot), "--cluster", o.file("cluster.json"), "--key", o.file("admin.key"), "--timeout", patience.String())
-		before := brokers[slot-1]
-		if brokers = o.awaitBrokers(t); slices.Contains(brokers, before) {
-			t.Fatalf("%s still serves after its refresh", before)
-		}
-		progress("slot %d is %s; the longest delivery gap was %v", slot, brokers[slot-1], traffic.awaitFlow(t))
-	}
-	traffic.finish(t)
-	await(t, "the last old server to go", func() (bool, any) {
-		list, err := collect(t.Context(), servers.List(member.compute, nil), servers.ExtractServers)
-		return err == nil && len(list) == len(brokers)+1, len(list)
-	})
+	l.traffic = l.startLoad(t, 20)
+	l.replaceEveryBroker()
+	l.wantImages("image-a", "image-b")
+	l.wantEmptyPlan()
+	l.upgrade(`["image-b"]`)
+	l.replaceEveryBroker()
+	l.wantImages("image-b")
+	l.traffic.finish(t)
+	l.wantEmptyPlan()
 
-	for _, guest := range host.Guests() {
+	for _, guest := range l.host.Guests() {
 		checkRendered(t, guest, binary)
 	}
-	terraform("plan", "-detailed-exitcode")
-	progress("the user data of %d servers is valid, and the plan is empty", len(host.Guests()))
+	l.passed("the user data of " + strconv.Itoa(len(l.host.Guests())) + " servers is valid")
 
-	refresher.Stop()
-	onRefresher("--teardown", "--yes")
-	terraform("destroy", "-auto-approve")
-	wantEmptyProject(t, member, admin)
-	progress("nothing is left")
+	l.refresher.Stop()
+	l.onRefresher("--teardown")
+	l.terraform("destroy", "-auto-approve")
+	wantEmptyProject(t, l.member, l.admin)
+	l.passed("nothing is left")
 }
 
-func labSession(t *testing.T, name string) *session {
-	credentials, err := readCredentials(Config{Cloud: name})
-	must(t, err)
-	if !strings.HasPrefix(credentials.auth.IdentityEndpoint, "http://127.0.0.1:") {
-		t.Fatalf("the cloud %q is not on loopback", name)
-	}
-	s, err := newLogin(credentials, defaultPace).session(t.Context())
-	must(t, err)
-	return s
+func (l *lab) passed(step string) {
+	l.t.Helper()
+	l.t.Logf("[%.0fs] %s", time.Since(l.start).Seconds(), step)
 }
 
-// writeVariables gives the module the lab's settings, and the URL at which this test serves the program.
-func writeVariables(t *testing.T, module, binary string) {
-	program, err := os.ReadFile(binary)
-	must(t, err)
-	server := httptest.NewServer(http.FileServer(http.Dir(filepath.Dir(binary))))
-	t.Cleanup(server.Close)
-	variables, err := os.ReadFile("testdata/lab.tfvars")
-	must(t, err)
-	variables = fmt.Appendf(variables, "binary = { url = \"%s/tocsin\", sha256 = \"%x\" }\n", server.URL, sha256.Sum256(program))
-	must(t, os.WriteFile(filepath.Join(module, "terraform.tfvars"), variables, 0o600))
+func (l *lab) terraform(command string, arguments ...string) string {
+	l.t.Helper()
+	return mustRun(l.t, "terraform", append([]string{"-chdir=" + l.module, command, "-no-color"}, arguments...)...)
 }
 
-// driverFrom returns a driver for another cluster on the module's resources, with the member's password.
-func driverFrom(t *testing.T, refresherConfig string) *Cloud {
-	var file struct{ Cloud struct{ OpenStack Config } }
-	must(t, yaml.Unmarshal([]byte(refresherConfig), &file))
-	config := file.Cloud.OpenStack
-	config.Cloud, config.CloudsFile = "lab", ""
-	return mustCloud(t, config, 1, defaultPace)
+func (l *lab) tocsin(arguments ...string) string {
+	l.t.Helper()
+	return mustRun(l.t, l.binary, append(arguments, "--cluster", l.file("cluster.json"))...)
 }
 
-// applicationCredential returns a clouds.yaml like the one that Horizon offers with a new credential.
-func applicationCredential(t *testing.T, member *session) []byte {
-	identity, err := openstack.NewIdentityV3(member.provider, gophercloud.EndpointOpts{})
-	must(t, err)
-	user, err := member.provider.GetAuthResult().(tokens.CreateResult).ExtractUser()
-	must(t, err)
-	name := fmt.Sprint("tocsin-", time.Now().Unix())
-	credential, err := applicationcredentials.Create(t.Context(), identity, user.ID, applicationcredentials.CreateOpts{Name: name}).Extract()
-	must(t, err)
-	return fmt.Appendf(nil, `clouds:
-  openstack:
-    auth:
-      auth_url: %s
-      application_credential_id: %q
-      application_credential_secret: %q
-    region_name: "RegionOne"
-    interface: "public"
-    identity_api_version: 3
-    auth_type: "v3applicationcredential"
-`, member.provider.IdentityEndpoint, credential.ID, credential.Secret)
+func (l *lab) refresh(wish string) {
+	l.t.Helper()
+	l.tocsin("refresh", wish, "--key", l.file("admin.key"))
 }
 
-// labServers follows Neutron's ports, which is cheaper than Nova's list. Only an administrator can read user data back.
-func labServers(member, admin *session) func(context.Context) ([]hypervisor.Server, error) {
-	built := map[string]*servers.Server{}
-	return func(ctx context.Context) ([]hypervisor.Server, error) {
-		list, portsErr := collect(ctx, ports.List(member.network, nil), ports.ExtractPorts)
-		addresses, err := member.floatingIPs(ctx)
-		if err := errors.Join(portsErr, err); err != nil {
-			return nil, err
+func (l *lab) onRefresher(flag string) {
+	l.t.Helper()
+	mustRun(l.t, l.refresher.Path(hypervisor.Program), "refresher", "--config", l.refresher.Path("/etc/tocsin/refresher.yaml"), flag)
+}
+
+// awaitNewRefresher waits for Terraform's server to boot. Its service has no files yet, and so does not run.
+func (l *lab) awaitNewRefresher() {
+	await(l.t, "the refresher's server", func() (bool, any) {
+		for _, guest := range slices.Backward(l.host.Guests()) {
+			if guest.Name == "tocsin-refresher" {
+				isNew := guest != l.refresher
+				l.refresher = guest
+				return isNew, "the old one"
+			}
 		}
-		var running []hypervisor.Server
-		for _, port := range list {
-			if !strings.HasPrefix(port.DeviceOwner, "compute:") {
-				continue
-			}
-			if built[port.DeviceID] == nil {
-				server, err := servers.Get(ctx, admin.compute, port.DeviceID).Extract()
-				if err != nil {
-					return nil, err
-				}
-				if server.Status != statusActive {
-					continue
-				}
-				built[server.ID] = server
-			}
-			server := built[port.DeviceID]
-			guest := hypervisor.Server{ID: server.ID, Name: server.Name, UserData: *server.Userdata, Address: port.FixedIPs[0].IPAddress, Cut: !port.AdminStateUp}
-			for text, address := range addresses {
-				if address.PortID == port.ID {
-					guest.FloatingIP = text
-				}
-			}
-			running = append(running, guest)
+		return false, "none"
+	})
+}
+
+func (l *lab) startRefresher() {
+	// The image holds no program, so each guest must fetch it.
+	l.host = hypervisor.Start(l.t, hypervisor.Options{
+		Binary: os.DevNull, PublicAddresses: l.cluster.Slots, Servers: labServers(l.member, l.admin), Interval: time.Second,
+	})
+	l.awaitNewRefresher()
+	state := l.refresher.Path(stateDir)
+	must(l.t, os.WriteFile(filepath.Join(state, "clouds.yaml"), applicationCredential(l.t, l.member), 0o600))
+	for _, name := range []string{"cluster.json", "refresher.json"} {
+		must(l.t, os.Link(l.file(name), filepath.Join(state, name)))
+	}
+	l.onRefresher("--check")
+	l.refresher.Start()
+}
+
+func (l *lab) sendFirstAlert() {
+	const service = "https://maps.example/v1"
+	receipts := filepath.Join(l.t.TempDir(), "receipts.jsonl")
+	l.tocsin("publish", "--key", l.file("publisher.key"), "--service", service, "--type", "ThreatLevelChange", "--value", "1", "--receipts", receipts)
+	if delivered := l.tocsin("subscribe", "--from", "beginning", "--to", "now"); !strings.Contains(delivered, service) {
+		l.t.Fatalf("the alert is not among what was delivered:\n%s", delivered)
+	}
+	l.tocsin("verify", receipts)
+}
+
+func (l *lab) replaceEveryBroker() {
+	for i := range l.brokers {
+		old := l.brokers[i]
+		l.refresh(strconv.Itoa(i + 1))
+		l.brokers = l.awaitBrokers(l.t)
+		next := l.brokers[i]
+		if next.Instance == old.Instance {
+			l.t.Fatalf("%s still serves after its refresh", old.Instance)
 		}
-		return running, nil
+		l.passed(next.Instance + " replaced " + old.Instance + "; the longest delivery gap was " + l.traffic.awaitFlow(l.t).String())
+	}
+	await(l.t, "the last old server to go", func() (bool, any) {
+		list, err := collect(l.t.Context(), servers.List(l.member.compute, nil), servers.ExtractServers)
+		return err == nil && len(list) == len(l.brokers)+1, len(list)
+	})
+}
+
+func (l *lab) wantImages(want ...string) {
+	var used []string
+	for _, broker := range l.brokers {
+		used = append(used, broker.Image)
+	}
+	if !slices.Equal(slices.Compact(slices.Sorted(slices.Values(used))), want) {
+		l.t.Fatalf("the brokers run %v, want %v", used, want)
 	}
 }
 
-// checkRendered gives what a server was really sent to cloud-init's and systemd's own checkers.
-func checkRendered(t *testing.T, guest *hypervisor.Guest, binary string) {
-	userData, unit := filepath.Join(t.TempDir(), "user-data"), filepath.Join(t.TempDir(), "tocsin.service")
-	must(t, os.WriteFile(userData, []byte(guest.UserData), 0o600))
-	must(t, os.WriteFile(unit, []byte(strings.ReplaceAll(guest.Unit, hypervisor.Program, binary)), 0o644))
-	mustRun(t, "cloud-init-schema", userData)
-	// A misspelt setting is only a warning, and would drop a protection.
-	if warnings := mustRun(t, "systemd-analyze", "verify", unit); strings.Contains(warnings, "tocsin.service") {
-		t.Errorf("the unit of %s: %s", guest.Name, warnings)
-	}
-	mustRun(t, "systemd-analyze", "security", "--offline=true", "--threshold=15", unit)
+func (l *lab) wantEmptyPlan() {
+	l.terraform("plan", "-detailed-exitcode")
+	l.passed("the plan is empty")
 }
 
-func wantEmptyProject(t *testing.T, member, admin *session) {
-	leftPorts, err := collect(t.Context(), ports.List(admin.network, nil), ports.ExtractPorts)
-	must(t, err)
-	leftServers, err := collect(t.Context(), servers.List(member.compute, nil), servers.ExtractServers)
-	must(t, err)
-	softDeleted, err := collect(t.Context(), servers.List(admin.compute, servers.ListOpts{AllTenants: true, Status: statusSoftDeleted}), servers.ExtractServers)
-	must(t, err)
-	addresses, err := member.floatingIPs(t.Context())
-	must(t, err)
-	if len(leftPorts)+len(leftServers)+len(softDeleted)+len(addresses) > 0 {
-		t.Fatalf("left: %d ports, %d servers, %d soft-deleted servers, %d floating IPs", len(leftPorts), len(leftServers), len(softDeleted), len(addresses))
-	}
+// upgrade has Terraform replace the refresher's server. The lab has no Cinder, so moving a folder stands for the volume.
+func (l *lab) upgrade(images string) {
+	old := l.refresher
+	l.refresh("pause")
+	must(l.t, os.WriteFile(filepath.Join(l.module, "upgrade.auto.tfvars"), []byte("images = "+images+"\n"), 0o600))
+	l.terraform("apply", "-auto-approve")
+	l.awaitNewRefresher()
+	l.traffic.awaitFlow(l.t)
+	must(l.t, os.Remove(l.refresher.Path(stateDir)))
+	must(l.t, os.Rename(old.Path(stateDir), l.refresher.Path(stateDir)))
+	l.refresher.Start()
+	l.brokers = l.awaitBrokers(l.t)
+	l.refresh("resume")
+	l.passed("the refresher's server is replaced")
 }

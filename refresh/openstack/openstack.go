@@ -20,6 +20,8 @@ type Cloud struct {
 	mark   string
 	pace   pace
 	login  *login
+	// building is full while a server of the server group is being built.
+	building chan struct{}
 }
 
 var _ cloud.Cloud = (*Cloud)(nil)
@@ -35,7 +37,7 @@ type pace struct {
 }
 
 var defaultPace = pace{
-	request:     30 * time.Second,
+	request:     time.Minute,
 	firstWait:   200 * time.Millisecond,
 	longestWait: 2 * time.Second,
 	boot:        30 * time.Minute,
@@ -56,7 +58,7 @@ func newCloud(config Config, cluster *signing.Cluster, pace pace) (*Cloud, error
 	if err != nil {
 		return nil, err
 	}
-	return &Cloud{config, "tocsin:" + cluster.ID.String(), pace, newLogin(credentials, pace)}, nil
+	return &Cloud{config, "tocsin:" + cluster.ID.String(), pace, newLogin(credentials, pace), make(chan struct{}, 1)}, nil
 }
 
 // wait sleeps before the next poll or retry; round counts from 0.

@@ -13,4 +13,4 @@ journal_volume = { enabled = false }
 
 # The test asks for each refresh. The lab takes most of a small machine, so brokers are given time.
 schedule = { interval = "0s" }
-timeouts = { election = "1s" }
+timeouts = { election = "1s", stall = "30s", dead = "1m" }

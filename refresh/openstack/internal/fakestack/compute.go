@@ -30,6 +30,7 @@ type Server struct {
 	avoid       []string
 	tokenDies   bool
 	forced      bool
+	raced       bool
 	// steps counts the compute calls until its build or deletion ends.
 	steps int
 }
@@ -127,6 +128,9 @@ func (s *Stack) createServer(r *request) (int, any) {
 		Tags: asked.Tags, Metadata: asked.Metadata, Created: time.Now(),
 		port: port, group: body.Hints.Group, avoid: body.Hints.DifferentHost, tokenDies: s.state.Tokens[r.Header.Get("X-Auth-Token")], steps: stepsPerTask,
 	}
+	for _, other := range s.state.Servers {
+		server.raced = server.raced || s.state.RacingBuilds && other.Status == "BUILD" && other.group != "" && other.group == server.group
+	}
 	s.state.Servers[server.ID] = server
 	return http.StatusAccepted, object{"server": object{"id": server.ID, "adminPass": "not-for-logs"}}
 }
@@ -178,6 +182,8 @@ func (s *Stack) finishBuild(server *Server) {
 	case s.state.NoValidHost > 0 || host == "":
 		s.state.NoValidHost = max(0, s.state.NoValidHost-1)
 		fail("No valid host was found. There are not enough hosts available.")
+	case server.raced:
+		fail("Exceeded maximum number of retries. Last exception: Anti-affinity instance group policy was violated")
 	case server.tokenDies:
 		fail("Not authorized for image.")
 	case port == nil:

@@ -46,6 +46,8 @@ type State struct {
 	// StuckBuilds keeps servers in BUILD, and StuckDeletes keeps them deleting.
 	StuckBuilds, StuckDeletes bool
 	SoftDelete                bool
+	// RacingBuilds fails a server that is created while another of its group is in BUILD.
+	RacingBuilds bool
 	// IgnoreFilters makes lists return everything, and IgnoreHints makes the scheduler choose the first host.
 	IgnoreFilters, IgnoreHints bool
 	// CredentialDeleted makes every login fail as for a deleted application credential.

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -48,6 +49,7 @@ type Hypervisor struct {
 
 	mu     sync.Mutex
 	guests map[string]*Guest
+	booted []*Guest
 }
 
 // Start returns a hypervisor that ends with the test, and shows its guests' last words if the test fails.
@@ -69,7 +71,7 @@ func Start(t testing.TB, options Options) *Hypervisor {
 	following.Go(func() { h.follow(t.Context()) })
 	t.Cleanup(func() {
 		following.Wait()
-		for _, guest := range h.guests {
+		for _, guest := range h.booted {
 			guest.Stop()
 			if t.Failed() {
 				t.Logf("the end of the log of %s:\n%s", guest.Name, guest.lastWords())
@@ -126,20 +128,17 @@ func (h *Hypervisor) apply(servers []Server) error {
 			if err != nil {
 				return fmt.Errorf("boot %s: %w", server.Name, err)
 			}
-			h.guests[server.ID] = guest
+			h.guests[server.ID], h.booted = guest, append(h.booted, guest)
 		}
 	}
 	return nil
 }
 
-// Guests returns every guest that has ever booted.
-func (h *Hypervisor) Guests() (guests []*Guest) {
+// Guests returns every guest that has ever booted, oldest first.
+func (h *Hypervisor) Guests() []*Guest {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, guest := range h.guests {
-		guests = append(guests, guest)
-	}
-	return guests
+	return slices.Clone(h.booted)
 }
 
 // Silence does to every open connection what a move of its address does, and returns how many there were.
