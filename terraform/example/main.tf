@@ -37,3 +37,4 @@ module "tocsin" {
 output "slots" { value = module.tocsin.slots }
 output "refresher_address" { value = module.tocsin.refresher_address }
 output "metrics_targets" { value = module.tocsin.metrics_targets }
+output "refresher_config" { value = module.tocsin.refresher_config }
