@@ -25,7 +25,7 @@ import (
 
 const (
 	patience = 2 * time.Minute
-	// Every reader takes the liar for its source. The other slot is the one that is refreshed.
+	// Every reader starts with the liar as its source.
 	liarSlot, refreshedSlot = 2, 1
 )
 
@@ -134,16 +134,16 @@ func (e *example) eventually(what string, holds func() bool) {
 type reader struct {
 	*client.Subscription
 	e *example
-	// suspected is set once the client has named the liar or turned away from it.
-	suspected atomic.Bool
+	// caught is set once the client has named the liar.
+	caught atomic.Bool
 }
 
 func (e *example) subscribe(as string, query client.Query) *reader {
 	e.t.Helper()
 	r := &reader{e: e}
 	query.Source, query.OnNotice = liarSlot, func(notice client.Notice) {
-		if notice.Slot == liarSlot {
-			r.suspected.Store(true)
+		if notice.Kind == client.Lied && notice.Slot == liarSlot {
+			r.caught.Store(true)
 		} else if notice.Kind == client.Lied {
 			e.t.Errorf("an honest broker is accused: %v", notice)
 		}
@@ -167,21 +167,29 @@ func (r *reader) expect(wanted ...string) (last client.Delivery) {
 			r.e.t.Fatalf("got  %s\nwant %s", describe(last), want)
 		}
 	}
-	r.e.eventually("the reader has met the liar", r.suspected.Load)
 	return last
 }
 
-// replay expects exactly these deliveries from the beginning to now.
+// readToNow expects exactly these deliveries. A client that has to attach again may take another
+// source, so it reads, and must be right, as often as it takes to catch the liar at it.
+func (e *example) readToNow(as string, query client.Query, wanted ...string) {
+	e.t.Helper()
+	query.To = client.Now()
+	e.eventually("a reader has caught the liar", func() bool {
+		r := e.subscribe(as, query)
+		r.expect(wanted...)
+		if extra, err := r.next(); !errors.Is(err, io.EOF) {
+			e.t.Fatalf("after %q came %s, %v", wanted, describe(extra), err)
+		}
+		must(0, r.Close())(e.t)
+		return len(wanted) == 0 || r.caught.Load()
+	})
+}
+
 func (e *example) replay(as string, query client.Query, wanted ...string) {
 	e.t.Helper()
-	query.From, query.To = client.Beginning(), client.Now()
-	r := e.subscribe(as, query)
-	if len(wanted) > 0 {
-		r.expect(wanted...)
-	}
-	if extra, err := r.next(); !errors.Is(err, io.EOF) {
-		e.t.Fatalf("after %q came %s, %v", wanted, describe(extra), err)
-	}
+	query.From = client.Beginning()
+	e.readToNow(as, query, wanted...)
 }
 
 func (r *reader) expectEnd() {

@@ -69,6 +69,7 @@ func TestResumes(t *testing.T) {
 	e.Refresh(refreshedSlot)
 	e.publish("sealing portal", resume(otherText, otherSkill), resume(secretText, secretSkill))
 	recruiter.expect(found(4) + " (opened)")
+	e.replay("sealing recruiter", search(secretSkill), found(1)+" (replayed) (opened)", found(4)+" (replayed) (opened)")
 	e.replay("sealing recruiter", search("an unknown skill"))
 	e.mayNotRead("sealing portal", search(secretSkill))
 

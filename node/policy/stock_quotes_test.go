@@ -28,13 +28,17 @@ func quotes(first, last int) (batch []client.Notification) {
 	return batch
 }
 
-// take expects the quotes with these prices, which are also their offsets.
-func take(r *reader, prices ...int) (last client.Delivery) {
-	r.e.t.Helper()
+// quoted describes the quotes with these prices, which are also their offsets.
+func quoted(prices ...int) (described []string) {
 	for _, price := range prices {
-		last = r.expect(fmt.Sprintf("#%d quote by=exchange service=%s value=%d", price, quotes(price, price)[0].Service, price))
+		described = append(described, fmt.Sprintf("#%d quote by=exchange service=%s value=%d", price, quotes(price, price)[0].Service, price))
 	}
-	return last
+	return described
+}
+
+func take(r *reader, prices ...int) client.Delivery {
+	r.e.t.Helper()
+	return r.expect(quoted(prices...)...)
 }
 
 func bill(subscriber string, acme, initech uint64) client.Usage {
@@ -46,25 +50,32 @@ func bill(subscriber string, acme, initech uint64) client.Usage {
 
 func TestStockQuotes(t *testing.T) {
 	e := start(t, "stock-quotes", nil, []string{"quote"},
-		principal("exchange", "exchange", "ledger_auditor"), principal("billing", "billing"), principal("fund"), principal("bank"), principal("freeloader"))
+		principal("exchange", "exchange", "ledger_auditor"), principal("billing", "billing"), principal("fund"), principal("bank"), principal("freeloader"), principal("ticker"))
 	all, acme := client.Query{Channel: "quotes", Name: "all"}, client.Query{Channel: "quotes", Service: "ACME", Name: "acme"}
-	e.publish("billing", payment("fund", "true"), payment("bank", "true"))
+	e.publish("billing", payment("fund", "true"), payment("bank", "true"), payment("ticker", "true"))
 	e.mayNotRead("freeloader", all)
 	e.mayNotRead("anonymous", client.Query{Channel: "quotes"})
 	e.mayNotPublish("freeloader", payment("freeloader", "true"))
 
 	fund, bank := e.subscribe("fund", all), e.subscribe("bank", acme)
+	sampled := client.Query{Channel: "quotes", Name: "sampled", Interval: 100 * 365 * 24 * time.Hour, To: client.AtOffset(10)}
+	ticker := e.subscribe("ticker", sampled)
 	e.publish("exchange", quotes(1, 6)...)
-	// The fund stops in the middle of a batch, and gets the fifth quote twice.
+	// The fund stops in the middle of a batch, and gets the fifth quote again.
 	fund.Ack(take(fund, 1, 2, 3, 4).Cursor)
 	take(fund, 5)
 	must(0, fund.Close())(t)
 
 	e.Refresh(refreshedSlot)
 	secondPeriod := e.publish("exchange", quotes(7, 10)...)
+	e.readToNow("fund", all, quoted(5, 6, 7, 8, 9, 10)...)
 	fund = e.subscribe("fund", all)
 	fund.Ack(take(fund, 5, 6, 7, 8, 9).Cursor)
 	must(0, fund.Close())(t)
+
+	// The ticker gets only the last of each stock before its end.
+	ticker.Ack(take(ticker, 9, 10).Cursor)
+	must(0, ticker.Close())(t)
 
 	e.publish("billing", payment("bank", "false"))
 	e.publish("exchange", quotes(11, 12)...)
@@ -75,9 +86,9 @@ func TestStockQuotes(t *testing.T) {
 
 	ledger := e.audit("exchange", e.publish("billing", payment("fund", "true")))
 	for period, want := range map[audit.Period][]client.Usage{
-		{}:                   {bill("", 6, 6), bill("bank", 5, 0), bill("fund", 5, 4)},
+		{}:                   {bill("", 6, 6), bill("bank", 5, 0), bill("fund", 5, 4), bill("ticker", 1, 1)},
 		{To: secondPeriod}:   {bill("", 3, 3), bill("fund", 2, 2)},
-		{From: secondPeriod}: {bill("", 3, 3), bill("bank", 5, 0), bill("fund", 3, 2)},
+		{From: secondPeriod}: {bill("", 3, 3), bill("bank", 5, 0), bill("fund", 3, 2), bill("ticker", 1, 1)},
 	} {
 		vouched := must(e.as["exchange"].Usage(t.Context(), period.From, period.To))(t)
 		recomputed := must(ledger.Usage(t.Context(), period))(t)

@@ -114,18 +114,35 @@ func (m *Meter) countAcknowledge(entry *consensus.Entry, acknowledge *api.Acknow
 	if isGap(err) {
 		m.incomplete[hold.Owner], f.at, err = true, Place{Record: m.floor}, nil
 	}
-	// A sampled subscription's choice depends on the rest of the span, so it reads on past the cursor.
-	until := counter.through
-	if f.sampler != nil {
-		until = Place{Record: entry.Index}
-	}
-	if err == nil {
-		err = f.advance(until, nil)
+	if err == nil && f.sampler != nil {
+		err = f.countSampled()
+	} else if err == nil {
+		err = f.advance(counter.through, nil)
 	}
 	if errors.Is(err, errCounted) || errors.As(err, new(*ending)) {
 		return nil
 	}
 	return err
+}
+
+// countSampled reads on past the cursor, since the choice depends on the rest of the span, or on where the reader's `to` cut it short.
+func (f *feed) countSampled() error {
+	until := Place{Record: f.horizon.Size}
+	if f.Grant.Record < f.horizon.Floor {
+		return f.advance(until, nil)
+	}
+	asked, err := f.Header(f.Grant.Record)
+	if err != nil {
+		return err
+	}
+	stop, err := f.seekStop(asked.Request.Body.GetSubscribe().GetSubscription().GetTo())
+	if err != nil {
+		return err
+	}
+	if stop != nil && !until.before(*stop) {
+		return f.advance(*stop, complete)
+	}
+	return f.advance(until, nil)
 }
 
 func isGap(err error) bool { return errors.Is(err, gap) }
