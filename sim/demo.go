@@ -118,17 +118,17 @@ func (t *tour) showLies(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.say("A client that trusts that one broker, as it would an ordinary cluster, is deceived:")
+	t.say("A client that trusts one broker, as under plain Raft, is deceived:")
 	t.show(lies)
 
-	if err := t.take(ctx, Step{Do: "subscribe", On: Names{theCulprits}}, Step{Do: "await", Until: "named"}); err != nil {
+	wary := t.startReader(ctx, t.load.sites[0].client, history.Reader{Name: "the wary subscriber", Role: history.Live, Source: t.liar.Slot})
+	if err := t.take(ctx, Step{Do: "await", Until: "named"}); err != nil {
 		return err
 	}
-	wary := locked(t.record, func() int { return len(t.record.history.Readers) - 1 })
 	if err := t.await(ctx, "the truth", func() bool { return len(t.deliveries(wary)) >= demoSample }); err != nil {
 		return err
 	}
-	t.say("A Tocsin subscriber that reads from the same broker reports that slot %d lied, and gets the truth:", t.liar.Slot)
+	t.say("A Tocsin subscriber that reads from it reports that slot %d lied, and gets the truth:", t.liar.Slot)
 	t.show(t.deliveries(wary))
 	return nil
 }
@@ -153,7 +153,8 @@ func (t *tour) showEviction(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.say("The refresher evicts it, boots a clean broker with new keys and deletes the server. Alerts flow again:")
+	t.say("The refresher evicts it, boots a clean broker with new keys and deletes the server.")
+	t.say("Alerts flow again:")
 	deliveries := t.deliveries(0)
 	t.show(deliveries[len(deliveries)-demoSample:])
 	return nil
@@ -185,5 +186,7 @@ func (t *tour) conclude(result *Result) {
 	t.say("Original brokers left  0 of %d", len(t.founders))
 	t.say("Longest delivery gap   %v", result.LongestGap.Round(time.Millisecond))
 	t.say("Exposure window        %v from break-in to eviction", (*culprit.Evicted - culprit.Began).Round(time.Millisecond))
-	fmt.Fprintln(t.out, "\nNext: `tocsin dev --dir tocsin-dev` runs a cluster of your own, and `tocsin sim list` shows more attacks.")
+	fmt.Fprintln(t.out, "\nNext")
+	t.say("tocsin dev --dir tocsin-dev   runs a cluster of your own")
+	t.say("tocsin sim list               shows more attacks")
 }

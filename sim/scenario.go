@@ -111,15 +111,30 @@ func Parse(text []byte) (*Scenario, error) {
 	if err := decoder.Decode(&further); further != nil || err != nil && !errors.Is(err, io.EOF) {
 		return nil, errors.New("a file holds one scenario, and this has more after a line of ---")
 	}
-	var places struct{ Steps []yaml.Node }
+	var places struct {
+		Version, Brokers, Rate yaml.Node
+		Steps                  []yaml.Node
+	}
 	if err := yaml.Unmarshal(text, &places); err != nil {
 		return nil, err
 	}
+	numbers := []yaml.Node{places.Version, places.Brokers, places.Rate}
 	for i, place := range places.Steps {
 		if place.ShortTag() == "!!null" || i >= len(scenario.Steps) {
 			return nil, fmt.Errorf("line %d: the step is empty", place.Line)
 		}
 		scenario.Steps[i].line = place.Line
+		var step struct{ Count yaml.Node }
+		if err := place.Decode(&step); err != nil {
+			return nil, err
+		}
+		numbers = append(numbers, step.Count)
+	}
+	// The library would cut off a fraction, and read a leading zero as octal.
+	for _, number := range numbers {
+		if number.ShortTag() == "!!float" || number.ShortTag() == "!!int" && len(number.Value) > 1 && number.Value[0] == '0' {
+			return nil, fmt.Errorf("line %d: %s is not a plain whole number", number.Line, number.Value)
+		}
 	}
 	if err := scenario.validate(); err != nil {
 		return nil, err

@@ -16,11 +16,13 @@ const preamble = "version: 1\nname: mine\nsteps:\n  - {do: heal}\n"
 
 func TestBadScenariosNameTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                                  "empty",
-		"name: mine":                                        "version: 1",
-		"version: 1\nname: ../x":                            `"../x"`,
-		"version: 1\nname: mine":                            "steps: there are 0",
-		preamble + "brokers: 5":                             "4 or 7, not 5",
+		"":                       "empty",
+		"name: mine":             "version: 1",
+		"version: 1\nname: ../x": `"../x"`,
+		"version: 1\nname: mine": "steps: there are 0",
+		preamble + "brokers: 5":  "4 or 7, not 5",
+		preamble + "rate: 0.5":   "line 5: 0.5 is not a plain whole number",
+		preamble + "  - {do: publish, count: 010}":          "line 5: 010 is not",
 		preamble + "brokes: 7":                              "line 5: field brokes",
 		preamble + "expect: [harmony]":                      `"harmony" is none of agreement`,
 		preamble + "---\n" + preamble:                       "one scenario",
