@@ -115,8 +115,10 @@ func (r *Refresher) weighLoneComplaints() {
 }
 
 // excused reports whether a complaint is of a delay that the refresher itself can see to be general.
+// The excuse runs out, or on a network that stays slow a leader could censor for ever.
 func (r *Refresher) excused(complaint judge.Complaint) bool {
-	return complaint.OfDelay() && r.pace().RoundTrip > r.timeouts.Election/2
+	heard := r.epoch.complaints[complaint]
+	return complaint.OfDelay() && r.pace().RoundTrip > r.timeouts.Election/2 && heard.latest-heard.first < r.deadAfter()
 }
 
 // doubt moves both sides of a complaint up the queue. A broker can do that to one other only,

@@ -37,8 +37,10 @@ type recorder struct {
 	sourced map[*world.Server]int
 	// certified is the highest epoch that the refresher has seen make progress.
 	certified uint64
-	stale     bool
-	laggards  []string
+	// singleLeader is true of the latest roster if it allows no election.
+	singleLeader bool
+	stale        bool
+	laggards     []string
 	// measured has the figures of the traffic, which outlast what a soak drops from the history.
 	measured report.Run
 }
@@ -201,7 +203,7 @@ func (r *recorder) addEpoch(roster *signing.Roster) {
 	for _, member := range roster.Members {
 		epoch.Instances = append(epoch.Instances, member.Instance)
 	}
-	r.history.Epochs = append(r.history.Epochs, epoch)
+	r.history.Epochs, r.singleLeader = append(r.history.Epochs, epoch), roster.SingleLeader
 }
 
 // locked reads something of a recorder.
@@ -211,10 +213,11 @@ func locked[T any](r *recorder, read func() T) T {
 	return read()
 }
 
-func (r *recorder) epoch() uint64 { return locked(r, func() uint64 { return r.certified }) }
-func (r *recorder) rosters() int  { return locked(r, func() int { return len(r.history.Epochs) }) }
-func (r *recorder) isStale() bool { return locked(r, func() bool { return r.stale }) }
-func (r *recorder) settled() bool { return locked(r, r.history.Settled) }
+func (r *recorder) epoch() uint64        { return locked(r, func() uint64 { return r.certified }) }
+func (r *recorder) rosters() int         { return locked(r, func() int { return len(r.history.Epochs) }) }
+func (r *recorder) isStale() bool        { return locked(r, func() bool { return r.stale }) }
+func (r *recorder) holdsElections() bool { return locked(r, func() bool { return !r.singleLeader }) }
+func (r *recorder) settled() bool        { return locked(r, r.history.Settled) }
 
 func (r *recorder) hasVoted(server *world.Server) bool {
 	return locked(r, func() bool { return r.voters[server] })

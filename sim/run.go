@@ -129,7 +129,9 @@ func (r *run) begin(ctx context.Context) (err error) {
 	if err := r.load.start(ctx); err != nil {
 		return err
 	}
-	return r.awaitCondition(ctx, Step{Until: "progress", Count: 3})
+	// A slow start can fail the first epoch, and an aimed scenario counts on an ordinary one.
+	underWay := conditions["progress"](r, Step{Count: 3})
+	return r.await(ctx, "the cluster to get under way", func() bool { return underWay() && (r.scenario.Unaimed || r.record.holdsElections()) })
 }
 
 func (r *run) take(ctx context.Context, steps ...Step) error {
