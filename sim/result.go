@@ -39,7 +39,7 @@ func (r *run) result(failure error) *Result {
 		ExpectViolations: len(scenario.Expect) > 0, Events: record.events,
 		Parameters: []report.Parameter{
 			{Name: "brokers", Value: fmt.Sprint(scenario.Brokers)}, {Name: "rate", Value: fmt.Sprint(scenario.Rate)},
-			{Name: "election", Value: scenario.Election.String()}, {Name: "jitter", Value: scenario.Jitter.String()}, {Name: "refresh", Value: scenario.Refresh.String()},
+			{Name: "election", Value: scenario.Election.String()}, {Name: "jitter", Value: spanOrNone(scenario.Jitter)}, {Name: "refresh", Value: spanOrNone(scenario.Refresh)},
 		},
 	}}
 	record.measure()
@@ -63,6 +63,13 @@ func (r *run) result(failure error) *Result {
 	}
 	result.Passed = result.Failure == ""
 	return result
+}
+
+func spanOrNone(span time.Duration) string {
+	if span == 0 {
+		return "none"
+	}
+	return span.String()
 }
 
 // measure needs the lock. It adds what the history shows to the run's figures.
