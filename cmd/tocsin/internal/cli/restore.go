@@ -40,7 +40,8 @@ func restoreCommand() *cobra.Command {
 				return err
 			}
 			_, err = fmt.Fprintf(command.OutOrStdout(), "%s\nGeneration %d is prepared. Delete any old brokers, then start a refresher with an empty journal and:\n"+
-				"  cluster: %s\n  credentials: %s\n  backup: %s\nor, for slots on this machine: tocsin dev --dir %s\n",
+				"  cluster: %s\n  credentials: %s\n  backup: %s\nor, for slots on this machine: tocsin dev --dir %s\n"+
+				"Admins and publishers go on with the key files that they have.\n",
 				describeBackup(summary), generation, filepath.Join(r.Dir, setup.ClusterFile), filepath.Join(r.Dir, setup.CredentialsFile),
 				filepath.Join(r.Dir, setup.BackupFile), shellWord(r.Dir))
 			return err

@@ -58,6 +58,14 @@ type Cluster struct {
 // Start returns a cluster that is ready.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
+	c := Prepare(t, options)
+	c.Restart()
+	return c
+}
+
+// Prepare returns a cluster that has its ports, and whose folder is yet to be made.
+func Prepare(t testing.TB, options Options) *Cluster {
+	t.Helper()
 	Binary(t)
 	dir := filepath.Join(t.TempDir(), "dev")
 	c := &Cluster{
@@ -66,7 +74,6 @@ func Start(t testing.TB, options Options) *Cluster {
 		AdminKey: filepath.Join(dir, setup.AdminKeyFile), PublisherKey: filepath.Join(dir, setup.PublisherFile),
 	}
 	c.startWatchdog()
-	c.Restart()
 	return c
 }
 

@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
@@ -123,6 +125,18 @@ func TestBackupBelievesNoBroker(t *testing.T) {
 		})
 	}
 
+	t.Run("one at a time", func(t *testing.T) {
+		admin, release, first := rig.Client(rig.AdminKey), make(chan struct{}), make(chan error, 1)
+		rig.lying(t, func(*api.ExportReply) { <-release })
+		go func() { first <- admin.Export(t.Context(), 2, io.Discard) }()
+		storageAwait(t, "the first backup is under way", func() bool { return rig.liar.Load() == 2 })
+		second := admin.Export(t.Context(), 2, io.Discard)
+		close(release)
+		if err := <-first; err != nil || second == nil || !strings.Contains(second.Error(), "another backup") {
+			t.Fatalf("two backups at once gave %v and %v", err, second)
+		}
+	})
+
 	t.Run("keys", func(t *testing.T) {
 		rig.refused(t, "not_permitted", "--key", rig.PublisherKeyPath)
 		rig.refused(t, "not_permitted", "--key", "stranger.key")
@@ -154,6 +168,20 @@ func TestBackupBelievesNoBroker(t *testing.T) {
 		storageCheck(t, os.WriteFile(filepath.Join(rig.dir, "short.backup"), old[:len(old)-1], 0o600))
 		if _, stderr, code := rig.run(t, "--check", "short.backup"); code != 1 || !strings.Contains(stderr, "short.backup: at byte") {
 			t.Fatalf("checking a short file exited %d: %s", code, stderr)
+		}
+	})
+
+	t.Run("trickle", func(t *testing.T) {
+		// Each of a dozen messages comes in good time, and holds next to nothing.
+		rig.lying(t, func(reply *api.ExportReply) {
+			time.Sleep(300 * time.Millisecond)
+			reply.Data = reply.Data[:1]
+		})
+		hasty, err := client.New(rig.File, client.Options{Key: rig.AdminKey, Timeout: time.Second})
+		storageCheck(t, err)
+		defer hasty.Close()
+		if err := hasty.Export(t.Context(), 1, io.Discard); !errors.Is(err, client.ErrUnavailable) {
+			t.Fatalf("a trickle gave %v", err)
 		}
 	})
 }

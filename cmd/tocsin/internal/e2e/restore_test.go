@@ -40,12 +40,18 @@ func newRestoreRig(t *testing.T) *restoreRig {
 
 func (r *restoreRig) path(name string) string { return filepath.Join(r.safe, name) }
 
-// restore destroys the cluster, and follows the steps that `tocsin restore` prints.
+// restore destroys the cluster first.
 func (r *restoreRig) restore(backup string, brokers int) {
 	r.t.Helper()
 	r.dev.Kill()
 	r.KillAll()
 	storageCheck(r.t, os.RemoveAll(r.Dir))
+	r.found(backup, brokers)
+}
+
+// found follows the steps that `tocsin restore` prints.
+func (r *restoreRig) found(backup string, brokers int) {
+	r.t.Helper()
 	var slots []string
 	for i := range brokers {
 		slots = append(slots, fmt.Sprintf("127.0.0.1:%d", r.Port+i))
