@@ -86,7 +86,7 @@ func newCluster(t *testing.T, size int, retention *api.Retention) *testCluster {
 	c.root = must(signing.NewRoot(time.Now()))(t)
 	var slots []string
 	for range size {
-		slots = append(slots, "127.0.0.1:1")
+		slots = append(slots, fmt.Sprint("127.0.0.1:", len(slots)+1))
 	}
 	c.cluster = must(c.root.Cluster(slots))(t)
 	c.credentials = c.delegate(1)
