@@ -48,6 +48,12 @@ func (c *Client) findMoment(ctx context.Context) (moment, error) {
 	return moment{}, c.unavailable(ctx, reasonStale, last.trouble())
 }
 
+// floorHasRisen reports whether retention has moved the beginning since a moment.
+func (c *Client) floorHasRisen(ctx context.Context, since moment) bool {
+	m, err := c.findMoment(ctx)
+	return err == nil && m.floor > since.floor
+}
+
 // checkReached fails for a cursor that this ledger cannot have given. A broker would take it for its own lag, and wait.
 func (m moment) checkReached(positions ...Position) error {
 	for _, p := range positions {

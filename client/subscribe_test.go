@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -117,6 +118,33 @@ func TestFeedIsNotQuietWhileOneOfItsQuorumKnowsMore(t *testing.T) {
 	s := must(c.Subscribe(patient(t), client.Query{Source: 2}))(t)
 	must(c.Publish(patient(t), numbered("maps", 1)))(t)
 	eventually(t, "the feed is stale", s.Stale)
+}
+
+func TestBeginningFollowsRetention(t *testing.T) {
+	t.Parallel()
+	cluster := unattended(t, testbed.Options{Retention: &api.Retention{Bytes: 256 << 10}})
+	c := cluster.Client(cluster.PublisherKey)
+	erase := sync.OnceFunc(func() {
+		bulky := client.Notification{Service: "maps", Type: client.ContextChange, Value: client.Text(strings.Repeat("x", 64<<10))}
+		for ctx := patient(t); ctx.Err() == nil; {
+			_, err := c.Publish(ctx, bulky)
+			status, _ := c.Status(ctx)
+			if err == nil && status != nil && !slices.ContainsFunc(status.Brokers, func(b client.BrokerStatus) bool { return b.Head.GetFloor() == 0 }) {
+				return
+			}
+		}
+	})
+	// Retention moves after this reader has found the beginning, and before it attaches.
+	reader := connect(t, cluster, client.Options{Timeout: patience, DialOptions: []grpc.DialOption{grpc.WithStreamInterceptor(
+		func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+			erase()
+			return open(ctx, desc, cc, method, options...)
+		})}})
+	if got := history(t, reader, client.Query{}); len(got) == 0 {
+		t.Error("nothing is retained")
+	}
+	_, err := reader.Subscribe(patient(t), client.Query{From: client.AtCursor(client.CursorAtRecord(0))})
+	expectFailure(t, err, client.ErrGap, "gap")
 }
 
 // A meter counts the bytes that a client takes from its streams.

@@ -65,6 +65,9 @@ func (c *Client) subscribe(ctx context.Context, query *Query, signed, latest boo
 		if refusal := new(Error); !signed && c.options.Key != nil && errors.As(err, &refusal) && refusal.Reason == "not_permitted" {
 			return c.subscribe(ctx, query, true, latest)
 		}
+		if errors.Is(err, ErrGap) && query.From.kind == atBeginning && query.Name == "" && c.floorHasRisen(ctx, m) {
+			return c.subscribe(ctx, query, signed, latest)
+		}
 		return nil, err
 	}
 	s := &Subscription{feed: f, cursor: p.start, decoder: decoder{cluster: c.cluster.ID, generation: p.generation, channel: p.subscription.Channel, proofs: query.Proofs, box: c.options.Seal}}

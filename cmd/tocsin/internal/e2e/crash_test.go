@@ -209,7 +209,9 @@ func TestCrashOfTwoInFourIsUnknownAndStale(t *testing.T) {
 		t.Errorf("an unknown outcome has a receipt: %s", said)
 	}
 	mainJobFails(t, cluster, 1, []string{"stale", "a quorum is 3", "slot 1", "slot 2"}, "subscribe", "--from", "beginning", "--to", "now", "--timeout", "2s")
-	staleNow := func() bool { return strings.LastIndex(reader.Output(), "is stale") > strings.LastIndex(reader.Output(), "fresh again") }
+	staleNow := func() bool {
+		return strings.LastIndex(reader.Output(), "is stale") > strings.LastIndex(reader.Output(), "fresh again")
+	}
 	cluster.Eventually("the reader says that it is stale", staleNow)
 	if strings.Contains(reader.Output(), "during") {
 		t.Errorf("something was delivered without a quorum:\n%s", reader.Output())
