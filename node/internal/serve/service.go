@@ -77,7 +77,9 @@ func (s *Service) Status(_ context.Context, request *api.StatusRequest) (*api.St
 	if view.Roster == nil {
 		return nil, status.Error(codes.Unavailable, "this broker has no roster yet")
 	}
-	head := &api.Head{Nonce: request.Nonce, Time: now, Lock: view.Lock, Certified: view.Certified, Leader: uint32(view.Leader), Floor: view.Floor}
+	head := &api.Head{Nonce: request.Nonce, Time: now, Lock: view.Lock, Certified: view.Certified, Leader: uint32(view.Leader)}
+	// Readers go by the state's floor, which rises before the store erases anything.
+	head.Floor = min(max(view.Floor, s.Machine.State().Floor()), view.Certified)
 	if view.Fault != nil {
 		head.Fault = view.Fault.Error()
 	}
