@@ -65,7 +65,7 @@ function showChips(id, chips) {
     byId(id),
     chips,
     (chip) => keyOf(chip.filter),
-    (chip) => element("button", { title: chip.text }, isolated(chip.text.replace(/^(★ )?https:\/\/(?=.)/, "$1"))),
+    (chip) => element("button", { title: chip.text }, isolated(chip.text.replace(/^(★ )?https?:\/\/(?=.)/, "$1"))),
     (button, chip) => {
       button.className = chip.tone ?? "";
       button.setAttribute("aria-pressed", chip.pressed);
