@@ -74,6 +74,9 @@ A quorum vouches for the figures. An admin or a ledger auditor gets every row, a
 				})
 			}
 			return f.connected(func(command *cobra.Command, connection *client.Client, _ []string) error {
+				if period.To.After(time.Now()) {
+					fmt.Fprintf(command.ErrOrStderr(), "%s: the period is not over, so the figures may grow\n", command.CommandPath())
+				}
 				rows, err := connection.Usage(command.Context(), period.From, period.To)
 				if err != nil {
 					return err
