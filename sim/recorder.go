@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/hex"
 	"fmt"
 	"log/slog"
@@ -89,6 +90,26 @@ func (r *recorder) compromised(server *world.Server, behaviour string) {
 		return
 	}
 	r.compromises = append(r.compromises, &report.Compromise{Slot: server.Slot, Instance: server.Name, Behaviour: behaviour, Began: r.now()})
+	r.stampEvictions()
+}
+
+// stampEvictions goes by the rosters, since a refresher that crashes may never tell of one.
+// A server that still holds its address may have been evicted before it was compromised.
+func (r *recorder) stampEvictions() {
+	latest := slices.MaxFunc(r.history.Epochs, func(a, b history.Epoch) int { return cmp.Compare(a.Number, b.Number) })
+	for _, c := range r.compromises {
+		if !slices.Contains(latest.Instances, c.Instance) {
+			r.stamp(&c.Evicted)
+		}
+	}
+}
+
+func (r *recorder) onDelete(instance string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if culprit := r.compromiseOf(instance); culprit != nil {
+		r.stamp(&culprit.Deleted)
+	}
 }
 
 // stamp sets a time unless it is set.
@@ -126,13 +147,9 @@ func (r *recorder) onEvent(event refresh.Event) {
 		return
 	case refresh.Quarantined:
 		r.accuse(theRefresher, event.Instance)
-	case refresh.Evicted:
-		r.stamp(&culprit.Evicted)
-	case refresh.Deleted:
-		r.stamp(&culprit.Deleted)
 	case refresh.Certified:
 		r.certified = max(r.certified, event.Epoch)
-	case refresh.EpochFailed, refresh.BootFailed:
+	case refresh.Evicted, refresh.Deleted, refresh.EpochFailed, refresh.BootFailed:
 	default:
 		return
 	}
@@ -204,6 +221,7 @@ func (r *recorder) addEpoch(roster *signing.Roster) {
 		epoch.Instances = append(epoch.Instances, member.Instance)
 	}
 	r.history.Epochs, r.singleLeader = append(r.history.Epochs, epoch), roster.SingleLeader
+	r.stampEvictions()
 }
 
 // locked reads something of a recorder.

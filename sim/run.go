@@ -111,7 +111,7 @@ func (r *run) play(outer context.Context, script func(context.Context) error) (*
 func (r *run) begin(ctx context.Context) (err error) {
 	config := world.Config{
 		Timeouts: refresh.Timeouts{Election: r.scenario.Election}, Schedule: schedule.Settings{Interval: r.scenario.Refresh},
-		Jitter: r.scenario.Jitter, Logger: r.record.logger, OnEvent: r.record.onEvent,
+		Jitter: r.scenario.Jitter, Logger: r.record.logger, OnEvent: r.record.onEvent, OnDelete: r.record.onDelete,
 		Wire: func(server *world.Server, wiretap *tap.Tap, message *fault.Message) {
 			r.record.onWire(server, wiretap, message)
 			r.losses.apply(server, wiretap, message)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime"
@@ -120,7 +121,7 @@ func (r *run) measureLap() Lap {
 	})
 }
 
-// leak compares medians, since a lap may end in the middle of a refresh.
+// leak compares the lowest figures, since a lap may end during a refresh, or before a crashed broker has let go of its memory.
 func leak(laps []Lap) error {
 	if len(laps) < leakLaps {
 		return nil
@@ -130,15 +131,10 @@ func leak(laps []Lap) error {
 		"bytes of heap": func(l Lap) float64 { return float64(l.HeapBytes) },
 		"goroutines":    func(l Lap) float64 { return float64(l.Goroutines) },
 	} {
-		median := func(laps []Lap) float64 {
-			figures := make([]float64, len(laps))
-			for i, lap := range laps {
-				figures[i] = figure(lap)
-			}
-			slices.Sort(figures)
-			return figures[len(figures)/2]
+		lowest := func(laps []Lap) float64 {
+			return figure(slices.MinFunc(laps, func(a, b Lap) int { return cmp.Compare(figure(a), figure(b)) }))
 		}
-		if before, after := median(laps[third:2*third]), median(laps[2*third:]); after > leakFactor*before {
+		if before, after := lowest(laps[third:2*third]), lowest(laps[2*third:]); after > leakFactor*before {
 			return fmt.Errorf("the process grew from %.0f to %.0f %s", before, after, name)
 		}
 	}

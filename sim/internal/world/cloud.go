@@ -70,5 +70,8 @@ func (c simCloud) Delete(_ context.Context, instance string) error {
 	for _, server := range c.Named(instance) {
 		server.remove()
 	}
+	if c.config.OnDelete != nil {
+		c.config.OnDelete(instance)
+	}
 	return nil
 }

@@ -38,6 +38,8 @@ type Config struct {
 	// The rest may be nil.
 	Logger  *slog.Logger
 	OnEvent func(refresh.Event)
+	// OnDelete hears of each instance that the cloud has deleted.
+	OnDelete func(instance string)
 	// Wire sees each message that a running broker sends or receives. It may drop or replace it.
 	Wire func(*Server, *tap.Tap, *fault.Message)
 }
