@@ -30,7 +30,10 @@ func TestPlannedRefreshWaitsForNoTimeout(t *testing.T) {
 		var longest, delivered atomic.Int64
 		go func() {
 			last := time.Now()
-			for range subscription.All(t.Context()) {
+			for _, err := range subscription.All(t.Context()) {
+				if err != nil {
+					return
+				}
 				longest.Store(max(longest.Load(), int64(time.Since(last))))
 				delivered.Add(1)
 				last = time.Now()

@@ -198,6 +198,13 @@ func TestCertificatesAreRenewedAndExpiryIsAnnounced(t *testing.T) {
 			t.Errorf("of the %d metrics in the alert rules, these do not exist: %q", len(named), missing)
 		}
 
+		manual := string(must(os.ReadFile("../docs/refresher.md")))
+		for name := range offered {
+			if !strings.Contains(manual, "`"+strings.TrimPrefix(name, "tocsin_refresher_")+"`") {
+				t.Errorf("the manual does not describe %s", name)
+			}
+		}
+
 		ahead.Store(int64(400 * 24 * time.Hour))
 		if _, err := refresh.New(r.config); err == nil || !strings.Contains(err.Error(), "expired") {
 			t.Errorf("with an expired delegation: %v", err)

@@ -8,16 +8,18 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/devtest"
+	"github.com/tocsin/tocsin/cmd/tocsin/internal/health"
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/setup"
 )
 
-// A refreshFootprint is what the refresher and its brokers hold, summed.
+// A refreshFootprint is what the refresher and its brokers hold, summed, but for the files of their ledgers.
 type refreshFootprint struct {
 	goroutines, descriptors, folders int
 }
@@ -57,6 +59,17 @@ func refresherMetricsAddress(cluster *devtest.Cluster) string {
 	return fmt.Sprintf("127.0.0.1:%d", cluster.Port+setup.DevMetricsPort)
 }
 
+// refreshDataFiles counts a broker's open files that are still part of its store, and so grow with the ledger.
+func refreshDataFiles(broker health.Broker) (count int) {
+	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", broker.PID))
+	for _, link := range links {
+		if path, _ := os.Readlink(link); strings.HasPrefix(path, filepath.Join(broker.Dir, "data")) && !strings.HasSuffix(path, " (deleted)") {
+			count++
+		}
+	}
+	return count
+}
+
 func measureRefreshFootprint(t testing.TB, cluster *devtest.Cluster) (footprint refreshFootprint) {
 	t.Helper()
 	addresses := []string{refresherMetricsAddress(cluster)}
@@ -70,6 +83,7 @@ func measureRefreshFootprint(t testing.TB, cluster *devtest.Cluster) (footprint 
 			t.Fatal(err)
 		}
 		addresses = append(addresses, config.MetricsListen)
+		footprint.descriptors -= refreshDataFiles(broker)
 	}
 	for _, address := range addresses {
 		metric := refreshMetrics(t, address)

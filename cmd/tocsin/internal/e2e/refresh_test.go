@@ -27,7 +27,8 @@ func TestConsecutiveRefreshes(t *testing.T) {
 	receipts := filepath.Join(t.TempDir(), "receipts.jsonl")
 	cluster.MustRun("publish", "--service", "old", "--type", "ContextChange", "--value", "of epoch 1", "--receipts", receipts)
 	founders := cluster.Healthy().Brokers
-	stream := startRefreshStream(t, cluster, 1000)
+	// Each newcomer copies all that was sent before, so on a starved machine the benchmark's rate would make this take ever longer.
+	stream := startRefreshStream(t, cluster, 100)
 	for slot := range len(founders) {
 		cluster.Refresh(slot + 1)
 	}

@@ -100,6 +100,7 @@ func Load(path string) (*File, error) {
 var (
 	unknownField = regexp.MustCompile(`field (.*) not found in type \S+`)
 	badList      = regexp.MustCompile(`cannot unmarshal .* into \[\]string`)
+	badNumber    = regexp.MustCompile("cannot unmarshal !!str (`.*`) into (int|float64)")
 	badDuration  = regexp.MustCompile("cannot unmarshal !!\\w+ (`.*`) into time.Duration")
 )
 
@@ -118,6 +119,7 @@ func parse(text []byte) (*File, error) {
 		// The library names Go types, which mean nothing to whoever wrote the file.
 		message := unknownField.ReplaceAllString(err.Error(), `there is no setting "$1" here`)
 		message = badDuration.ReplaceAllString(message, "$1 is not a duration such as 500ms, 5m or 2h")
+		message = badNumber.ReplaceAllString(message, "$1 is not a number, or is in quotes")
 		return nil, errors.New(badList.ReplaceAllString(message, "expected a list, such as [a, b]"))
 	}
 	for err == nil {

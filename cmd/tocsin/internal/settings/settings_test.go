@@ -72,6 +72,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"5m", "300", `line 8: an interval is a duration`},
 		{"5m", "-5m", `line 8: an interval is a duration`},
 		{"2h", "7200", "line 11: `7200` is not a duration"},
+		{"7410", `"7410"`, "line 18: `7410` is not a number, or is in quotes"},
 		{"max_age", "maxage", `line 11: there is no setting "maxage" here`},
 		{"[débian, 22.10]", "debian", "line 12: expected a list"},
 		{"dir: journal", "dir: journal\ndir: other", `"dir" already defined`},
