@@ -50,7 +50,7 @@ func (h *Hold) weight() int { return holdOverhead + len(h.Owner) + len(h.Name) +
 // durables is the subscription table.
 type durables struct {
 	// byOrigin and the weights also cover ended holds, which accounts need until retention passes their end.
-	byOrigin map[uint64]*Hold
+	byOrigin []*Hold
 	weight   int
 	weightOf map[string]int
 
@@ -59,7 +59,7 @@ type durables struct {
 }
 
 func newDurables() durables {
-	return durables{byOrigin: map[uint64]*Hold{}, weightOf: map[string]int{}, byOwner: map[string]map[string]*Hold{}}
+	return durables{weightOf: map[string]int{}, byOwner: map[string]map[string]*Hold{}}
 }
 
 func (d *durables) held(owner, name string) *Hold { return d.byOwner[owner][name] }
@@ -72,8 +72,9 @@ func (d *durables) heldAt(owner, name string, at int64) *Hold {
 	return nil
 }
 
+// add takes holds in the order of their origins.
 func (d *durables) add(hold *Hold) {
-	d.byOrigin[hold.Durable.Origin] = hold
+	d.byOrigin = append(d.byOrigin, hold)
 	d.weigh(hold.Owner, hold.weight())
 	if hold.EndRecord != 0 {
 		return
@@ -112,12 +113,13 @@ func (d *durables) forget(floor uint64) {
 	if len(d.byOrigin) == len(d.expiring) {
 		return
 	}
-	for origin, hold := range d.byOrigin {
-		if hold.EndRecord != 0 && hold.EndRecord < floor {
-			delete(d.byOrigin, origin)
+	d.byOrigin = slices.DeleteFunc(d.byOrigin, func(hold *Hold) bool {
+		passed := hold.EndRecord != 0 && hold.EndRecord < floor
+		if passed {
 			d.weigh(hold.Owner, -hold.weight())
 		}
-	}
+		return passed
+	})
 }
 
 func (d *durables) weigh(owner string, change int) {
@@ -131,8 +133,9 @@ func (d *durables) weigh(owner string, change int) {
 func (s *State) Hold(origin uint64) (Hold, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if hold := s.durables.byOrigin[origin]; hold != nil {
-		return *hold, true
+	holds := s.durables.byOrigin
+	if i, found := slices.BinarySearchFunc(holds, origin, func(h *Hold, origin uint64) int { return cmp.Compare(h.Durable.Origin, origin) }); found {
+		return *holds[i], true
 	}
 	return Hold{}, false
 }
@@ -142,8 +145,8 @@ func (s *State) Hold(origin uint64) (Hold, bool) {
 func (s *State) HoldsAt(record uint64, owner string) []Hold {
 	var holds []Hold
 	s.mu.RLock()
-	for origin, hold := range s.durables.byOrigin {
-		if origin <= record && (hold.EndRecord == 0 || hold.EndRecord > record) && (owner == "" || hold.Owner == owner) {
+	for _, hold := range s.durables.byOrigin {
+		if (owner == "" || hold.Owner == owner) && hold.Durable.Origin <= record && (hold.EndRecord == 0 || hold.EndRecord > record) {
 			holds = append(holds, *hold)
 		}
 	}

@@ -16,7 +16,10 @@ import (
 
 const snapshotVersion = 1
 
-var errMalformedSnapshot = errors.New("the snapshot is malformed")
+var (
+	errMalformedSnapshot = errors.New("the snapshot is malformed")
+	deterministic        = proto.MarshalOptions{Deterministic: true}
+)
 
 func (s *State) snapshot() ([]byte, error) {
 	context, err := s.context.Snapshot()
@@ -25,7 +28,7 @@ func (s *State) snapshot() ([]byte, error) {
 	}
 	snapshot := &statepb.Snapshot{
 		Version: snapshotVersion, Size: s.size, Time: s.time, Floor: s.Floor(), NextSweep: s.nextSweep,
-		RefresherKey: s.refresherKey[:], Signers: s.encodeSigners(), Context: context,
+		RefresherKey: s.refresherKey[:], Signers: s.encodeSigners(),
 	}
 	for _, g := range s.generations {
 		snapshot.Generations = append(snapshot.Generations, &statepb.Generation{Number: g.number, FirstRecord: g.firstRecord})
@@ -43,14 +46,25 @@ func (s *State) snapshot() ([]byte, error) {
 			snapshot.Windows = append(snapshot.Windows, &statepb.Window{Publisher: name, Sightings: w.sightings})
 		}
 	}
-	for _, origin := range slices.Sorted(maps.Keys(s.durables.byOrigin)) {
-		h := s.durables.byOrigin[origin]
-		snapshot.Holds = append(snapshot.Holds, &statepb.Hold{
-			Owner: h.Owner, Name: h.Name, Selection: h.Selection, Durable: encode(h.Durable),
-			ActiveRecord: h.ActiveRecord, EndRecord: h.EndRecord, EndReason: h.EndReason,
-		})
+	// Messages that are written one after another read as one. The ledger waits for this,
+	// so holds go out singly, without a copy of the whole table first.
+	encoded := make([]byte, 0, proto.Size(snapshot)+s.durables.weight+len(context)+16)
+	if encoded, err = deterministic.MarshalAppend(encoded, snapshot); err != nil {
+		return nil, err
 	}
-	return proto.MarshalOptions{Deterministic: true}.Marshal(snapshot)
+	hold := new(statepb.Hold)
+	single := &statepb.Snapshot{Holds: []*statepb.Hold{hold}}
+	for _, h := range s.durables.byOrigin {
+		hold.Owner, hold.Name, hold.Selection = h.Owner, h.Name, h.Selection
+		hold.ActiveRecord, hold.EndRecord, hold.EndReason = h.ActiveRecord, h.EndRecord, h.EndReason
+		if hold.Durable, err = deterministic.MarshalAppend(hold.Durable[:0], h.Durable); err != nil {
+			return nil, err
+		}
+		if encoded, err = deterministic.MarshalAppend(encoded, single); err != nil {
+			return nil, err
+		}
+	}
+	return deterministic.MarshalAppend(encoded, &statepb.Snapshot{Context: context})
 }
 
 func (s *State) encodeSigners() []*statepb.Signer {
@@ -124,14 +138,16 @@ func (s *State) restoreIDs(windows []*statepb.Window) error {
 }
 
 func (s *State) restoreHolds(holds []*statepb.Hold) error {
+	var previous uint64
 	for _, h := range holds {
 		durable := new(api.Durable)
 		if err := proto.Unmarshal(h.Durable, durable); err != nil {
 			return fmt.Errorf("%w: %w", errMalformedSnapshot, err)
 		}
-		if s.durables.byOrigin[durable.Origin] != nil || h.EndRecord == 0 && s.durables.held(h.Owner, h.Name) != nil {
+		if durable.Origin <= previous || h.EndRecord == 0 && s.durables.held(h.Owner, h.Name) != nil {
 			return errMalformedSnapshot
 		}
+		previous = durable.Origin
 		s.durables.add(&Hold{
 			Owner: h.Owner, Name: h.Name, Selection: h.Selection, Durable: durable,
 			ActiveRecord: h.ActiveRecord, EndRecord: h.EndRecord, EndReason: h.EndReason,

@@ -2,6 +2,7 @@ package state_test
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"strconv"
 	"strings"
 	"testing"
@@ -77,11 +78,13 @@ func BenchmarkDurables(b *testing.B) {
 				request.Body.Sequence++
 			}
 		})
-		b.Run("snapshot/"+strconv.Itoa(count), func(b *testing.B) {
+		b.Run("snapshot and hash/"+strconv.Itoa(count), func(b *testing.B) {
 			for b.Loop() {
-				if _, err := l.Machine.Snapshot(); err != nil {
+				snapshot, err := l.Machine.Snapshot()
+				if err != nil {
 					b.Fatal(err)
 				}
+				sha256.Sum256(snapshot)
 			}
 			b.ReportMetric(float64(len(l.Snapshots[checkpoint])), "state-bytes")
 		})

@@ -215,7 +215,7 @@ func selection(subscription *api.Subscription) []byte {
 
 // encode serializes a message whose strings have been through a parser, which cannot fail.
 func encode(message proto.Message) []byte {
-	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(message)
+	encoded, _ := deterministic.Marshal(message)
 	return encoded
 }
 
