@@ -3,6 +3,7 @@ package node_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -127,6 +128,8 @@ var costlyCondition = func() string {
 
 func TestAFloodAndCostlyFiltersStarveNobodyAndEvictNobody(t *testing.T) {
 	c := start(t, "version: 1\nchannels: {pub: {open: true, publish: {allow: 'true'}}}", nil)
+	// Each broker has given half of this process's processors to filters, as if it had the process to itself.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4 * runtime.GOMAXPROCS(0)))
 	before := c.instances()
 	victim := c.subscribe(c.Client(nil), client.Query{Service: "maps", Where: "e.value >= 0"})
 	hog := c.Client(nil)

@@ -3,9 +3,12 @@ package node_test
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
@@ -266,5 +269,33 @@ func TestRetentionGivesAGapButSparesReadersThatKeepUp(t *testing.T) {
 	c.expect(keepingUp, 5)
 	if oldest, err := c.subscribe(anyone, client.Query{From: client.Beginning()}).Next(c.ctx); err != nil || oldest.Offset <= 2 {
 		t.Fatalf("the beginning is at offset %d: %v", oldest.Offset, err)
+	}
+}
+
+func TestAThousandSubscribersEachGetTheirOwn(t *testing.T) {
+	c := start(t, "", nil)
+	// The readers share this process with the brokers, and the refresher would take their load for an obstruction.
+	c.StopRefresher()
+	// Nonces at the usual pace would take more than a busy test machine has to spare.
+	reader, err := client.New(c.File, client.Options{Timeout: patience, StaleAfter: patience})
+	c.check(err)
+	defer reader.Close()
+	subscriptions := make([]*client.Subscription, 1000)
+	var batch []client.Notification
+	var group errgroup.Group
+	group.SetLimit(50)
+	for i := range subscriptions {
+		service := strconv.Itoa(i)
+		batch = append(batch, note("", service, float64(i)))
+		group.Go(func() (err error) {
+			subscriptions[i], err = reader.Subscribe(c.ctx, client.Query{Service: service})
+			return err
+		})
+	}
+	c.check(group.Wait())
+	c.publish(batch...)
+	c.publish(batch...)
+	for i, subscription := range subscriptions {
+		c.expect(subscription, float64(i), float64(i))
 	}
 }

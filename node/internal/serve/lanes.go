@@ -10,7 +10,7 @@ import (
 type lane int
 
 const (
-	// quickLane is for readers that need only a moment.
+	// quickLane is for handshakes, statuses and readers that need only a moment.
 	quickLane lane = iota
 	// slowLane is for long replays and for whatever compiles or runs a client's own expression.
 	slowLane

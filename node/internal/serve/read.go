@@ -174,6 +174,10 @@ func (r *reader) awaitKey() (*consensus.View, error) {
 }
 
 func (r *reader) hello(view *consensus.View, attach, share []byte) error {
+	// Every reader comes back at once when an epoch starts.
+	if err := r.work(false); err != nil {
+		return err
+	}
 	session, agreement, err := view.Roster.AnswerAttach(r.Slot, attach, share)
 	if err != nil {
 		return invalidArgument("%v", err)
@@ -183,6 +187,7 @@ func (r *reader) hello(view *consensus.View, attach, share []byte) error {
 	if err != nil {
 		return errEpochEnded
 	}
+	r.rest()
 	return r.stream.Send(&api.ReadReply{Hello: &api.Hello{Roster: view.Roster.Signed, Agreement: attestation}})
 }
 
@@ -191,6 +196,10 @@ func (r *reader) verifyProof() (signing.PublicKey, error) {
 	if err != nil {
 		return signing.PublicKey{}, err
 	}
+	if err := r.work(false); err != nil {
+		return signing.PublicKey{}, err
+	}
+	defer r.rest()
 	r.sessionMu.Lock()
 	defer r.sessionMu.Unlock()
 	if r.session == nil {

@@ -69,10 +69,15 @@ func New(config Config) *Service {
 }
 
 // Status implements [api.BrokerServer].
-func (s *Service) Status(_ context.Context, request *api.StatusRequest) (*api.StatusReply, error) {
+func (s *Service) Status(ctx context.Context, request *api.StatusRequest) (*api.StatusReply, error) {
 	if len(request.Nonce) > maxNonceBytes {
 		return nil, errLongNonce
 	}
+	client := connectionOf(ctx)
+	if err := s.takeWorker(ctx, client, quickLane); err != nil {
+		return nil, status.FromContextError(err).Err()
+	}
+	defer s.leaveWorker(client, quickLane)
 	view, now := s.Replica.View(), s.Now().UnixNano()
 	if view.Roster == nil {
 		return nil, status.Error(codes.Unavailable, "this broker has no roster yet")

@@ -145,22 +145,19 @@ func (c scaleCluster) addDurables(b *testing.B, count int) {
 func scaleService(i int) string { return fmt.Sprint("https://maps.example/v1/", i) }
 
 func BenchmarkScale(b *testing.B) {
-	b.Run("one subscriber", func(b *testing.B) {
-		c := scaleStart(b)
-		one := c.subscribe(b, 1, scaleService)
-		b.Run("deliver to 1", c.deliver(scaleService(0), one))
-	})
 	b.Run("no subscriber", func(b *testing.B) { b.Run("idle", scaleStart(b).idle) })
-	b.Run("1000 on a service each", func(b *testing.B) {
-		c := scaleStart(b)
-		all := c.subscribe(b, 1000, scaleService)
-		b.Run("idle", c.idle)
-		b.Run("deliver to 1", c.deliver(scaleService(0), all[:1]))
-	})
-	b.Run("1000 on one service", func(b *testing.B) {
-		c := scaleStart(b)
-		b.Run("deliver to 1000", c.deliver("maps", c.subscribe(b, 1000, func(int) string { return "maps" })))
-	})
+	for _, count := range []int{1, 100, 1000} {
+		b.Run(fmt.Sprint(count, " on a service each"), func(b *testing.B) {
+			c := scaleStart(b)
+			all := c.subscribe(b, count, scaleService)
+			b.Run("idle", c.idle)
+			b.Run("deliver to 1", c.deliver(scaleService(0), all[:1]))
+		})
+		b.Run(fmt.Sprint(count, " on one service"), func(b *testing.B) {
+			c := scaleStart(b)
+			b.Run("deliver to all", c.deliver("maps", c.subscribe(b, count, func(int) string { return "maps" })))
+		})
+	}
 	b.Run("100000 durables", func(b *testing.B) {
 		c := scaleStart(b)
 		c.addDurables(b, 100_000)
