@@ -20,7 +20,7 @@ linters:
         - G204 # the refresher, the reactor and tests start programs by design
         - G304 # commands open the files that their user names
     misspell:
-      ignore-rules: [cancelled]
+      ignore-rules: [cancelled, mosquitto]
   exclusions:
     presets: [std-error-handling]
     rules:

@@ -123,7 +123,7 @@ type eventStream struct {
 // stream returns once the gateway has sent its first id.
 func (s *site) stream(query string, headers ...string) *eventStream {
 	s.t.Helper()
-	response := s.open(s.t.Context(), "GET", "/v1/stream?"+query, "", headers...)
+	response := s.open(s.t.Context(), "GET", "/v1/stream?"+query, "", headers...) //nolint:bodyclose // the stream outlives this call, and Cleanup closes it
 	events := &eventStream{t: s.t, lines: bufio.NewScanner(response.Body), close: func() { response.Body.Close() }}
 	s.t.Cleanup(events.close)
 	if response.StatusCode != http.StatusOK {

@@ -16,7 +16,10 @@ import (
 )
 
 // The only account of a [Mosquitto].
-const MQTTUser, MQTTPassword = "user", "password"
+const (
+	MQTTUser     = "user"
+	MQTTPassword = "password"
+)
 
 // Mosquitto is a real broker on loopback, with TLS, a password and persistence.
 type Mosquitto struct {

@@ -73,7 +73,7 @@ func (p *reporter) component(task string) (string, error) {
 }
 
 func (p *reporter) call(component, airport string) (string, error) {
-	response, err := p.client.Get(component + "?airport=" + url.QueryEscape(airport))
+	response, err := p.client.Get(component + "?airport=" + url.QueryEscape(airport)) //nolint:gosec // the plan names the host, and the caller only a known airport
 	if err != nil {
 		return "", err
 	}
