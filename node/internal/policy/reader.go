@@ -56,7 +56,7 @@ func (r *Reader) Deliver(event *Event) (Delivery, bool) {
 	at := Position{Record: r.request.Since}
 	grant := r.renew(&r.past, at, true)
 	delivery, ok := r.show(grant, at, r.request.Time, event)
-	delivery.Replayed = ok && !(grant.whole && grant.rules == nil)
+	delivery.Replayed = ok && (!grant.whole || grant.rules != nil)
 	return delivery, ok
 }
 

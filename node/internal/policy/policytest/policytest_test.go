@@ -55,7 +55,7 @@ func TestEachWrongExpectationFails(t *testing.T) {
 		{"{level: 3}}}", `{level: "3"}}}`, 12, "level"},
 		{", transformed: {type: ContextChange, attributes: {level: 3}}", "", 12, "transformed"},
 		{", {end: not_permitted}", "", 12, "end"},
-		{"{level: 2}", "{levle: 2}", 12, "line 7 of the policy failed"},
+		{"{level: 2}", "{height: 2}", 12, "line 7 of the policy failed"},
 		{"refused: not_permitted", "refused: too_large", 10, "it was refused: not_permitted"},
 		{"{as: bob, type", "{as: ann, type", 10, "it was accepted"},
 		{"{as: bob}", "{label: bob}", 7, "takes a key"},
