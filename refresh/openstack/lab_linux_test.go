@@ -170,6 +170,7 @@ func (l *lab) wantEmptyPlan() {
 }
 
 // upgrade has Terraform replace the refresher's server. The lab has no Cinder, so moving a folder stands for the volume.
+// The refresher then starts by itself to replace the brokers whose image is no longer listed.
 func (l *lab) upgrade(images string) {
 	old := l.refresher
 	l.refresh("pause")
