@@ -27,8 +27,8 @@ func collusion() Run {
 			{3, "s3-a", 0, 9000 * ms}, {3, "s3-b", 9000 * ms, 12000 * ms}, {4, "s4-a", 0, 12000 * ms},
 		},
 		Compromises: []Compromise{
-			{1, "s1-a", "fork", 2000 * ms, new(3500 * ms), new(5000 * ms), new(5600 * ms)},
-			{1, "s1-a", "tamper", 3000 * ms, nil, new(5000 * ms), nil},
+			{1, "s1-a", "fork", 2000 * ms, new(3500 * ms), new(5000 * ms), new(5600 * ms), 0},
+			{1, "s1-a", "tamper", 3000 * ms, nil, new(5000 * ms), nil, 0},
 			{Slot: 2, Instance: "s2-a", Behaviour: "silent", Began: 4000 * ms},
 		},
 		Gaps: []Span{{2100 * ms, 3000 * ms}, {9000 * ms, 9020 * ms}}, Events: []Event{{7000 * ms, 4, "crash"}},
