@@ -22,6 +22,8 @@ import (
 // A refreshFootprint is what the refresher and its brokers hold, summed, but for the files of their ledgers.
 type refreshFootprint struct {
 	goroutines, descriptors, folders int
+	// inRefresher is the refresher's part of the goroutines.
+	inRefresher int
 }
 
 // refreshMetrics returns a reader of the series on one metrics page.
@@ -85,8 +87,11 @@ func measureRefreshFootprint(t testing.TB, cluster *devtest.Cluster) (footprint 
 		addresses = append(addresses, config.MetricsListen)
 		footprint.descriptors -= refreshDataFiles(broker)
 	}
-	for _, address := range addresses {
+	for i, address := range addresses {
 		metric := refreshMetrics(t, address)
+		if i == 0 {
+			footprint.inRefresher = int(metric("go_goroutines"))
+		}
 		footprint.goroutines += int(metric("go_goroutines"))
 		footprint.descriptors += int(metric("process_open_fds"))
 	}

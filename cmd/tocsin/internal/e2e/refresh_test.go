@@ -41,9 +41,10 @@ func TestConsecutiveRefreshes(t *testing.T) {
 	}
 	var after refreshFootprint
 	defer func() { t.Logf("before %+v, after %+v", before, after) }()
-	cluster.Eventually("less than one goroutine or descriptor is left of each refresh", func() bool {
+	// The counts vary a little with how many brokers each publisher has a stream to, so the bound is on what a refresh leaves.
+	cluster.Eventually("no process that lived through them keeps a goroutine or descriptor of each refresh", func() bool {
 		after = measureRefreshFootprint(t, cluster)
-		return after.goroutines < before.goroutines+more && after.descriptors < before.descriptors+more &&
+		return after.goroutines < before.goroutines+3*more && after.inRefresher < before.inRefresher+more && after.descriptors < before.descriptors+more &&
 			after.folders == len(founders) && runtime.NumGoroutine() < clientBefore+more
 	})
 	stream.finish()
