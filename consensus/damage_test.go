@@ -97,7 +97,7 @@ func (b *broker) examine(requests []*signing.Request, size uint64) (fault error,
 			return err, nil
 		}
 		if _, err := b.c.cluster.VerifyReceipt(receipt); err != nil || !bytes.Equal(entry.Request.Wire.Items, request.Wire.Items) {
-			return nil, fmt.Errorf("it served record %d altered (%v)", index, err)
+			return nil, errors.Join(fmt.Errorf("it served record %d altered", index), err)
 		}
 	}
 	return nil, nil
