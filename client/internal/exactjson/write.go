@@ -91,10 +91,10 @@ func List[T any](elements []T, appendOne func([]byte, T) []byte) []byte {
 func AppendString(b []byte, text string) []byte {
 	b = append(b, '"')
 	for _, r := range text {
-		switch {
-		case r == '"' || r == '\\':
+		switch r {
+		case '"', '\\':
 			b = append(b, '\\', byte(r))
-		case r == '\n':
+		case '\n':
 			b = append(b, `\n`...)
 		default:
 			b = appendRune(b, r)
