@@ -146,7 +146,7 @@ func (s *Supervisor) runChild(ctx context.Context, roster func() *signing.Roster
 		}
 	}
 	kill()
-	<-heard
+	<-heard      //nolint:errcheck // Its output has closed because it was killed.
 	child.Wait() //nolint:errcheck // It was killed.
 	return nil
 }

@@ -26,7 +26,7 @@ func RequestTag(request *signing.Request) consensus.Tag {
 // ChannelTag finds the records that added notifications to a channel.
 func ChannelTag(channel string) consensus.Tag { return tag('c', []byte(channel)) }
 
-// ServiceTag, together with [MixedTag], finds the records that hold notifications about a service.
+// ServiceTag finds the records that hold notifications about a service, but for those under [MixedTag].
 func ServiceTag(channel, service string) consensus.Tag {
 	return tag('s', []byte(channel), []byte(service))
 }
