@@ -174,7 +174,7 @@ func (r *Refresher) poll(b *broker) {
 			b.certified = issued
 		}
 		b.polling.notBefore = r.nextPoll(b)
-		r.checkSuperseded(reply.Roster)
+		r.checkSuperseded(b, reply.Roster)
 		if b.Role == journal.Member && r.ctx.Err() == nil {
 			r.hearMember(b, asked)
 		}
@@ -246,12 +246,16 @@ func (r *Refresher) runs(b *broker) bool {
 }
 
 // checkSuperseded stops the refresher if a broker proves that the journal is not the latest word.
-func (r *Refresher) checkSuperseded(signed *api.SignedRoster) {
+func (r *Refresher) checkSuperseded(b *broker, signed *api.SignedRoster) {
 	if signed == nil || r.roster != nil && bytes.Equal(signed.Body, r.roster.Signed.Body) {
 		return
 	}
 	other, err := r.config.Cluster.VerifyRoster(signed)
-	if err != nil || other.Delegation.Serial < r.config.Credentials.Delegation.Serial {
+	if err != nil {
+		return
+	}
+	if other.Delegation.Serial < r.config.Credentials.Delegation.Serial {
+		r.noteMissed(b, other)
 		return
 	}
 	if r.roster == nil || other.Rank().Compare(r.roster.Rank()) >= 0 {

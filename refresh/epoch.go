@@ -98,6 +98,7 @@ func (r *Refresher) changeEpoch() {
 	}
 	base, enough := w.answers.Base()
 	if !enough {
+		r.retakeIfStuck()
 		return
 	}
 	if w.waitUntil == 0 {

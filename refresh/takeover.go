@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -24,6 +25,10 @@ type takeover struct {
 	heard map[string]judge.Fenced
 	// waiting says what for, and refusal is what a server that turned the credentials down last said.
 	waiting, refusal string
+	// lastHeard is when the latest answer came.
+	lastHeard time.Duration
+	// missed holds the answers, given after the takeover, that show a higher roster than the one it adopted.
+	missed map[string]judge.Fenced
 }
 
 func (r *Refresher) takeOver() {
@@ -54,9 +59,34 @@ func (r *Refresher) takeOver() {
 		}
 		return
 	}
+	// Until they were fenced, those that answered could make a quorum with a server that an earlier listing does not show.
+	if len(t.heard) > 0 && r.inventory.asOf < t.lastHeard {
+		return
+	}
 	if err := r.adopt(highest); err != nil {
 		r.fail(err)
 	}
+}
+
+// noteMissed takes a roster of an earlier delegation that a member holds.
+func (r *Refresher) noteMissed(b *broker, roster *signing.Roster) {
+	if r.roster == nil || roster.Rank().Compare(r.roster.Rank()) <= 0 {
+		return
+	}
+	if r.takeover.missed == nil {
+		r.takeover.missed = map[string]judge.Fenced{}
+	}
+	r.takeover.missed[b.Name] = judge.Fenced{TLSKey: b.TLSKey, Roster: roster}
+}
+
+// retakeIfStuck starts the takeover again when its wedge finds no quorum because a member has gone past that roster.
+func (r *Refresher) retakeIfStuck() {
+	t := &r.takeover
+	if len(t.missed) == 0 || r.roster.Delegation.Serial == r.state.Delegation || r.awake-r.epoch.began < r.timeouts.Stall {
+		return
+	}
+	r.state.Delegation, r.inventory.changed = r.roster.Delegation.Serial, r.awake
+	*t = takeover{calls: map[string]*job{}, heard: t.missed, lastHeard: r.awake}
 }
 
 func (r *Refresher) fence(server cloud.Server) {
@@ -83,7 +113,7 @@ func (r *Refresher) fence(server cloud.Server) {
 		return err
 	}, func(err error) {
 		if err == nil {
-			t.heard[server.Instance] = fenced
+			t.heard[server.Instance], t.lastHeard, r.inventory.changed = fenced, r.awake, r.awake
 		} else if status.Code(err) == codes.PermissionDenied {
 			t.refusal = words(err)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -58,6 +59,47 @@ func TestTakeoverWaitsForAllButF(t *testing.T) {
 		r.expectNone(refresh.Fenced, "")
 		r.moveTo(0, apart[0])
 		r.await(refresh.Fenced, "")
+		r.load()()
+	})
+}
+
+func TestTakeoverStartsAgainIfItMissedARosterThatBlocksItsWedge(t *testing.T) {
+	virtually(t, func(t *testing.T) {
+		r := newRig(t, 4).start()
+		r.load()()
+		ahead, dying, old := r.member(2), r.member(3), r.current
+		var installed, fenced atomic.Bool
+		set(&r.meddle, func(instance string, request, _ any, send func() error) error {
+			if _, install := request.(*peerapi.InstallRequest); !install {
+				return send()
+			} else if instance == ahead {
+				// Only the refresher reaches it, so that its peers do not learn the roster from it.
+				r.moveTo(1, ahead, theRefresher)
+				installed.Store(send() == nil)
+			}
+			return errors.New("lost")
+		})
+		r.ask(1)
+		r.eventually("one member has the next roster", installed.Load)
+		old.kill()
+		r.moveTo(0, theRefresher)
+		set(&r.meddle, func(instance string, request, _ any, send func() error) error {
+			if _, wedge := request.(*peerapi.WedgeRequest); wedge && instance == dying {
+				return errors.New("lost")
+			}
+			return send()
+		})
+		set(&r.onEvent, func(e refresh.Event) bool {
+			fenced.Store(fenced.Load() || e.Kind == refresh.Fenced && r.roster().Epoch == 1)
+			return false
+		})
+		r.config.Dir, r.config.Credentials = t.TempDir(), r.delegate(2, nil)
+		r.launch()
+		r.eventually("it has adopted the first epoch", fenced.Load)
+		r.moveTo(0, ahead)
+		r.eventually("it signs a roster of its own", func() bool { return r.roster().Delegation.Serial == 2 })
+		r.meddle.Store(nil)
+		r.settle()
 		r.load()()
 	})
 }
