@@ -16,6 +16,9 @@ const (
 	// One sync covers at most this many blocks and bytes.
 	blocksPerSync = 32
 	bytesPerSync  = 4 << 20
+	// An epoch's log may waste maxWaste bytes, and one more for every recordedPerWasted that are recorded.
+	maxWaste          = 64 << 20
+	recordedPerWasted = 8
 )
 
 // apply turns committed entries into records. It is the only goroutine that witnesses.
@@ -45,13 +48,23 @@ func (e *epoch) applySome() (more bool, err error) {
 	if len(blocks) == 0 {
 		return false, err
 	}
-	ends, ran, err := e.r.ledger.Run(e.ctx, e.roster, blocks)
+	yield, ran, err := e.r.ledger.Run(e.ctx, e.roster, blocks)
 	if !ran || err != nil {
 		return false, err
 	}
-	e.r.metrics.blocks.Add(float64(len(ends)))
-	e.advance(ends, blocks[len(blocks)-1].RaftIndex)
+	e.r.metrics.blocks.Add(float64(len(yield.Ends)))
+	e.chargeWaste(yield)
+	e.advance(yield.Ends, blocks[len(blocks)-1].RaftIndex)
 	return true, nil
+}
+
+// chargeWaste stops a leader that fills the log with requests that leave no record. They
+// settle at once, and bring no checkpoint nearer, so nothing else would bound them.
+func (e *epoch) chargeWaste(yield ledger.Yield) {
+	if e.waste.Add(int64(yield.Wasted-yield.Recorded/recordedPerWasted)) > maxWaste {
+		e.complain(grievance{kind: peerapi.Complaint_KIND_BAD_BLOCK, accused: e.sequencer.Leader(), stuck: true},
+			"has filled the log with requests that leave no record")
+	}
 }
 
 // advance witnesses the synced ends of blocks, and notes that Raft's log is applied up to raftIndex.
@@ -104,7 +117,7 @@ func (e *epoch) committedBlocks() (blocks []ledger.Block, err error) {
 		switch {
 		case flaw != nil:
 			e.complain(author, fmt.Sprintf("block %d: %v", index, flaw))
-		case lead < -maxBlockAge && index == committed && entry.Term == e.sequencer.Term() && e.keepsUp():
+		case lead < -maxBlockAge && entry.Term == e.sequencer.Term() && e.keepsUp():
 			e.complain(author, fmt.Sprintf("block %d is dated %v ago", index, -lead.Round(time.Second)))
 		}
 		if lead > maxClockLead {

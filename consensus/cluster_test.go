@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -343,19 +344,17 @@ func (c *testCluster) leader() (leader *broker, followers []*broker) {
 	return leader, followers
 }
 
-func (b *broker) awaitComplaint(matches func(*peerapi.Complaint) bool) {
-	t := b.c.t
-	t.Helper()
-	eventually(t, b.name+" complains", func() bool {
-		for _, signed := range b.poll(&peerapi.PollRequest{}).Complaints {
-			complaint := new(peerapi.Complaint)
-			if b.c.roster.VerifyAttestation(b.slot, signing.ComplaintStatement, signed) != nil || proto.Unmarshal(signed.Body, complaint) != nil {
-				t.Fatal("a complaint does not verify")
-			}
-			if matches(complaint) {
-				return true
-			}
+func (b *broker) complains(matches func(*peerapi.Complaint) bool) bool {
+	return slices.ContainsFunc(b.poll(&peerapi.PollRequest{}).Complaints, func(signed *api.Attestation) bool {
+		complaint := new(peerapi.Complaint)
+		if b.c.roster.VerifyAttestation(b.slot, signing.ComplaintStatement, signed) != nil || proto.Unmarshal(signed.Body, complaint) != nil {
+			b.c.t.Fatal("a complaint does not verify")
 		}
-		return false
+		return matches(complaint)
 	})
+}
+
+func (b *broker) awaitComplaint(matches func(*peerapi.Complaint) bool) {
+	b.c.t.Helper()
+	eventually(b.c.t, b.name+" complains", func() bool { return b.complains(matches) })
 }

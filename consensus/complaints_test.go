@@ -11,6 +11,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/signing"
 )
 
 // These tests use epochs with one permitted leader, so that no election can change whom a complaint is about.
@@ -156,6 +157,32 @@ func TestAMemberThatForwardsAForgeryIsComplainedOf(t *testing.T) {
 	if _, found := leader.find(request); found {
 		t.Fatal("the forgery has a record")
 	}
+}
+
+func TestALeaderThatFillsTheLogWithReplaysIsStopped(t *testing.T) {
+	c, leader, followers := newClusterLedByFirst(t)
+	replay := leader.publish(1, 1000<<10)[0]
+	c.rewritingBlocks(followers, func(block *peerapi.Block) { block.Requests = append(block.Requests, replay.Wire, replay.Wire) })
+	// A follower that lags fetches the records and never sees the replays, so only f+1 are sure to complain.
+	stopped := func() bool {
+		return len(slices.DeleteFunc(slices.Clone(followers), func(b *broker) bool {
+			return !b.complains(against(leader, peerapi.Complaint_KIND_BAD_BLOCK, "leave no record"))
+		})) > c.roster.Faults()
+	}
+	var last []*signing.Request
+	for blocks := 0; !stopped(); blocks++ {
+		if blocks == 100 {
+			t.Fatal("the followers took 200 MB of replays")
+		}
+		last = leader.submit(1, 10)
+		eventually(t, "the request is certified, or the leader stopped", func() bool {
+			_, found := leader.find(last[0])
+			return found || stopped()
+		})
+	}
+	c.dropping(nil)
+	c.install(c.wedge(c.members...), c.members, c.members)
+	followers[0].await(append(last, leader.submit(1, 10)...)...)
 }
 
 func TestASilentMemberIsComplainedOf(t *testing.T) {

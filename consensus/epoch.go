@@ -39,6 +39,8 @@ type epoch struct {
 	entered atomic.Bool
 	// applied is the last Raft entry that is in the ledger, and settled the last that is certified too.
 	applied, settled atomic.Uint64
+	// waste counts the bytes of the log that left no record, less an allowance.
+	waste atomic.Int64
 	// drainedUntil is in nanoseconds since started.
 	drainedUntil atomic.Int64
 	proposing    atomic.Bool
@@ -209,7 +211,7 @@ func (h host) Violation(slot int, detail string) {
 
 func (h host) Settled() uint64 { return h.e.settled.Load() }
 func (h host) Fit() bool       { return h.e.entered.Load() && h.HasRoom() }
-func (h host) HasRoom() bool   { return !h.e.r.diskFull.Load() }
+func (h host) HasRoom() bool   { return !h.e.r.diskFull.Load() && h.e.waste.Load() <= maxWaste }
 
 func (e *epoch) awaitRunning() bool {
 	select {

@@ -46,6 +46,19 @@ func TestEveryMemberCanBeReplaced(t *testing.T) {
 	}
 }
 
+func TestAnOldRosterDoesNotDisturbAReplacement(t *testing.T) {
+	c := newCluster(t, 4, nil)
+	c.members[0].publish(1, 10)
+	old := c.roster
+	c.install(c.wedge(c.members...), c.members, c.members)
+	newcomer := c.boot(2)
+	stream := must(peerapi.NewPeerClient(c.connect(newcomer, c.credentials)).Exchange(t.Context()))(t)
+	must(0, stream.Send(&peerapi.Update{RosterHash: old.Hash[:], Roster: old.Signed}))(t)
+	if _, err := stream.CloseAndRecv(); status.Code(err) != codes.Unavailable || newcomer.View().Roster != nil {
+		t.Fatalf("it answered %v, and has installed a roster: %t", err, newcomer.View().Roster != nil)
+	}
+}
+
 func TestRecordsBeyondTheBaseAreTakenBack(t *testing.T) {
 	c := newCluster(t, 4, nil)
 	b := c.members[0]

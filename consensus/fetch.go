@@ -86,6 +86,10 @@ func (c *copier) copyChunk(ctx context.Context, target ledger.Target) error {
 		return err
 	}
 	if !chunk.Erased {
+		// A peer that gave one block at a time, each just soon enough, could hold a replacement up for days.
+		if ledger.Stinted(chunk, from, target.Size) {
+			return fmt.Errorf("%w: it is cut short", ledger.ErrBadCopy)
+		}
 		c.r.metrics.fetched.Add(float64(len(chunk.Entries)))
 		return c.r.ledger.Absorb(target, from, chunk)
 	}

@@ -95,6 +95,10 @@ func (r *Replica) hearRoster(signed *api.SignedRoster) {
 	if err != nil || roster.Rank().Compare(rankOf(current)) <= 0 {
 		return
 	}
+	// Any old roster is higher than none, and installing it would stop a replacement's copying.
+	if current == nil && roster.SlotOf(r.tlsKey) == 0 {
+		return
+	}
 	r.control.Lock()
 	defer r.control.Unlock()
 	if err := r.install(roster); err != nil {

@@ -97,7 +97,7 @@ func Open(config Config) (*Replica, error) {
 	peerapi.RegisterPeerServer(r.server, peerServer{Replica: r})
 	peerapi.RegisterControlServer(r.server, controlServer{Replica: r})
 	r.background.Go(func() {
-		if err := r.server.Serve(r.config.Listener); err != nil && r.ctx.Err() == nil {
+		if err := r.server.Serve(wire.Ration(r.config.Listener)); err != nil && r.ctx.Err() == nil {
 			r.config.Logger.Error("the peer port has failed", "error", err)
 		}
 	})

@@ -38,6 +38,10 @@ type watcher struct {
 	// stalled counts the ticks on which records waited and no certificate came.
 	stalled       int
 	lastCertified uint64
+	// excused counts the ticks that this broker spent on one block from start to end.
+	excused     int
+	lastApplied uint64
+	wasBehind   bool
 }
 
 // watch does an epoch's timed work: resending, catching up, and complaining of what did not happen.
@@ -116,7 +120,14 @@ func (w *watcher) checkPeers() {
 }
 
 func (w *watcher) checkPool() {
-	now := time.Time{}.Add(time.Duration(w.tick) * w.interval)
+	// While this broker is held up on one block, as by a large checkpoint, the leader is likely to be too.
+	committed, _ := w.sequencer.CommitIndex()
+	applied := w.applied.Load()
+	if committed > applied && applied == w.lastApplied && w.wasBehind {
+		w.excused++
+	}
+	w.lastApplied, w.wasBehind = applied, committed > applied
+	now := time.Time{}.Add(time.Duration(w.tick-w.excused) * w.interval)
 	waited := int(w.r.pool.Review(now, w.r.standing, w.r.ledger.Reach, w.r.View().Certified) / w.interval)
 	if waited > 0 && waited%reofferTicks == 0 {
 		w.r.mu.Lock()

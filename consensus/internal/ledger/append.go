@@ -67,13 +67,24 @@ func (l *Ledger) begin(roster *signing.Roster, raftIndex uint64, at int64) *Entr
 	return &Entry{Index: l.Applied(), Record: &api.Record{Epoch: roster.Epoch, RaftIndex: raftIndex, Time: at, BytesBefore: l.bytes}}
 }
 
-// Run puts committed blocks through the machine, syncs their records, and returns the ledger after
-// each block that left any. It skips blocks whose records were fetched. [Ledger.Enter] must have succeeded.
-func (l *Ledger) Run(ctx context.Context, roster *signing.Roster, blocks []Block) (ends []End, ran bool, err error) {
+// A Yield is what came of some blocks.
+type Yield struct {
+	// Ends holds the ledger after each block that left a record.
+	Ends []End
+	// Recorded counts the bytes of the requests that left one, and Wasted the rest of the blocks.
+	Recorded, Wasted int
+}
+
+// emptyBlockWaste is about what an entry takes on disk, whatever it holds.
+const emptyBlockWaste = 256
+
+// Run puts committed blocks through the machine and syncs their records.
+// It skips blocks whose records were fetched. [Ledger.Enter] must have succeeded.
+func (l *Ledger) Run(ctx context.Context, roster *signing.Roster, blocks []Block) (yield Yield, ran bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if ok, err := l.catchUp(ctx); !ok {
-		return nil, false, err
+		return Yield{}, false, err
 	}
 	batch := l.store.Extend()
 	var entries []*Entry
@@ -81,38 +92,40 @@ func (l *Ledger) Run(ctx context.Context, roster *signing.Roster, blocks []Block
 		if block.RaftIndex <= l.last.RaftIndex {
 			continue
 		}
-		drafts := l.decide(roster, block)
+		drafts, recorded := l.decide(roster, block)
+		yield.Recorded, yield.Wasted = yield.Recorded+recorded, yield.Wasted+block.Size-recorded
 		if len(drafts) == 0 {
+			yield.Wasted += emptyBlockWaste
 			continue
 		}
 		checkpointed := l.checkpointDue()
 		if checkpointed {
 			entry, err := l.takeCheckpoint(batch, roster)
 			if err != nil {
-				return nil, false, err
+				return Yield{}, false, err
 			}
 			drafts = append(drafts, draft{Entry: entry})
 		}
 		if err := l.write(batch, drafts); err != nil {
-			return nil, false, err
+			return Yield{}, false, err
 		}
 		for _, d := range drafts {
 			entries = append(entries, d.Entry)
 		}
 		batch.Head.Applied = block.RaftIndex
-		ends = append(ends, End{batch.Tree(), block.RaftIndex})
+		yield.Ends = append(yield.Ends, End{batch.Tree(), block.RaftIndex})
 		// The next checkpoint reads the records up to this one from the store.
 		if checkpointed {
 			if err := l.commit(batch, entries); err != nil {
-				return nil, false, err
+				return Yield{}, false, err
 			}
 			batch, entries = l.store.Extend(), nil
 		}
 	}
-	return ends, true, l.commit(batch, entries)
+	return yield, true, l.commit(batch, entries)
 }
 
-func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft) {
+func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft, recorded int) {
 	at := max(block.Time, l.last.Time)
 	for _, placed := range block.Requests {
 		outcome := l.machine.Decide(placed.Request, l.Applied(), time.Unix(0, at))
@@ -130,9 +143,9 @@ func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft) {
 			entry.Request = &bare
 		}
 		l.apply(entry)
-		drafts = append(drafts, draft{entry, placed.ItemsAt})
+		drafts, recorded = append(drafts, draft{entry, placed.ItemsAt}), recorded+placed.Size()
 	}
-	return drafts
+	return drafts, recorded
 }
 
 // write adds the records of one block to a batch.

@@ -21,6 +21,8 @@ type Block struct {
 	RaftIndex uint64
 	Time      int64
 	Requests  []Placed
+	// Size is that of the entry, with whatever did not verify.
+	Size int
 }
 
 // A Placed request knows where in the Raft log its items already lie.
@@ -44,7 +46,7 @@ var errMalformedBlock = errors.New("the block is malformed")
 // block itself from verified requests, it verifies them and leaves out those that fail.
 // The block is always usable, and the same on every broker; the error is evidence against its leader.
 func DecodeBlock(index uint64, entry store.LogEntry, cluster signing.ClusterID, generation uint64, own bool) (Block, error) {
-	block := Block{RaftIndex: index}
+	block := Block{RaftIndex: index, Size: len(entry.Block)}
 	var requests []*signing.Request
 	var places []store.Place
 	var flaw error
@@ -68,7 +70,7 @@ func DecodeBlock(index uint64, entry store.LogEntry, cluster signing.ClusterID, 
 		return true
 	})
 	if !ok {
-		return Block{RaftIndex: index}, errMalformedBlock
+		return Block{RaftIndex: index, Size: len(entry.Block)}, errMalformedBlock
 	}
 	verdicts := make([]error, len(requests))
 	if !own {

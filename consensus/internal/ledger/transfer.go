@@ -10,7 +10,7 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
-// A chunk stops at the first end of a block past either of these.
+// A chunk stops at the first end of a block past either of these. Peers refuse one that stops sooner, so they can never be lowered.
 const (
 	chunkBytes   = 2 << 20
 	chunkEntries = 4096
@@ -59,6 +59,15 @@ func (l *Ledger) Chunk(from, target uint64) (*peerapi.Chunk, error) {
 	var err error
 	chunk.Proof, err = l.store.ProvePrefix(target, end)
 	return chunk, err
+}
+
+// Stinted reports whether a chunk from `from` holds less than [Ledger.Chunk] would have put in it.
+func Stinted(chunk *peerapi.Chunk, from, target uint64) bool {
+	size := 0
+	for _, entry := range chunk.Entries {
+		size += len(entry.GetRecord()) + len(entry.GetItems())
+	}
+	return size < chunkBytes && len(chunk.Entries) < chunkEntries && from+uint64(len(chunk.Entries)) < target
 }
 
 // VerifyChunk checks that a chunk leads from a projected ledger towards the target, and adds it to the projection.

@@ -17,10 +17,10 @@ const (
 )
 
 var (
-	errStopped  = status.Error(codes.Unavailable, "the epoch has ended")
-	errCrowded  = status.Error(codes.ResourceExhausted, "too many calls or terms")
-	errBacklog  = status.Error(codes.ResourceExhausted, "too much of the log is uncertified")
-	errDiskFull = status.Error(codes.ResourceExhausted, "the disk is full")
+	errStopped = status.Error(codes.Unavailable, "the epoch has ended")
+	errCrowded = status.Error(codes.ResourceExhausted, "too many calls or terms")
+	errBacklog = status.Error(codes.ResourceExhausted, "too much of the log is uncertified")
+	errNoRoom  = status.Error(codes.ResourceExhausted, "the log has no room")
 )
 
 func (s *Sequencer) violation(slot int, detail string) error {
@@ -120,7 +120,7 @@ func (s *Sequencer) admitEntries(from int, request *peerapi.AppendRequest) error
 		}
 	}
 	if !s.Host.HasRoom() {
-		return errDiskFull
+		return errNoRoom
 	}
 	// The part of the log that the request keeps is measured, so that a full one can still be mended from an earlier index.
 	kept := min(request.PreviousIndex, s.Log.Last())

@@ -49,7 +49,7 @@ type Host interface {
 	Settled() uint64
 	// Fit reports whether the replica could do a leader's work.
 	Fit() bool
-	// HasRoom reports whether the disk can take more entries.
+	// HasRoom reports whether the log may take more entries.
 	HasRoom() bool
 }
 

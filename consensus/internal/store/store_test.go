@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"slices"
 	"testing"
 	"time"
 
@@ -141,6 +142,27 @@ func TestALoggedPayloadIsWrittenOnceAndOutlivesTheLog(t *testing.T) {
 	check(t, err)
 	if !bytes.Equal(items, block[3:]) || s.segments.end.offset != uint64(len(block)) {
 		t.Fatalf("%d bytes were written for a block of %d, or the items are wrong", s.segments.end.offset, len(block))
+	}
+}
+
+func TestSegmentsThatNoRecordUsesGoWithTheLog(t *testing.T) {
+	s := open(t, vfs.NewMem())
+	defer s.Close()
+	log, err := s.OpenLog()
+	check(t, err)
+	for range 3 {
+		check(t, log.Append([]LogEntry{{Term: 2, Block: make([]byte, segmentBytes)}}))
+	}
+	entry, err := log.Read(2)
+	check(t, err)
+	batch := s.Extend()
+	batch.Append([]byte("record"), entry.Block[:10], entry.Place, nil)
+	check(t, batch.Commit())
+	check(t, s.StartEpoch(Head{Size: 1}, nil))
+	left, err := s.segments.list()
+	check(t, err)
+	if slices.Sort(left); !slices.Equal(left, []uint64{1, 3}) {
+		t.Fatalf("segments %v are left, not the one in use and the last", left)
 	}
 }
 

@@ -55,6 +55,9 @@ func (s *Store) StartEpoch(next Head, values map[string][]byte) error {
 		return err
 	}
 	s.segments.setLogged(map[uint64]bool{})
+	if err := s.removeUnpinned(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.head, s.tip = next, tip
@@ -65,6 +68,27 @@ func (s *Store) StartEpoch(next Head, values map[string][]byte) error {
 		s.erased = frontier{}
 	}
 	return nil
+}
+
+// removeUnpinned deletes the segments that only a Raft log ever pointed into. A full disk brings no checkpoint that would.
+func (s *Store) removeUnpinned() error {
+	pinned := map[uint64]bool{}
+	err := s.scan([]byte{keySegment}, []byte{keySegment + 1}, func(key, _ []byte) bool {
+		pinned[binary.BigEndian.Uint64(key[1:])] = true
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	return s.use(func() error {
+		idle, err := s.segments.idle()
+		for _, number := range idle {
+			if err == nil && !pinned[number] {
+				err = s.fs.Remove(s.segments.name(number))
+			}
+		}
+		return err
+	})
 }
 
 func (s *Store) tagKeysFrom(from uint64) (keys [][]byte, err error) {

@@ -13,10 +13,12 @@ import (
 )
 
 const (
-	streamWindow       = 4 << 20
-	connectionWindow   = 16 << 20
-	bufferBytes        = 128 << 10
-	streamsPerPeer     = 32
+	streamWindow     = 4 << 20
+	connectionWindow = 16 << 20
+	bufferBytes      = 128 << 10
+	streamsPerPeer   = 32
+	// maxRequestBytes has room for the largest append.
+	maxRequestBytes    = 4<<20 + 64<<10
 	keepaliveInterval  = 10 * time.Second
 	handshakeTimeLimit = 10 * time.Second
 )
@@ -32,7 +34,8 @@ func NewServer(identity tls.Certificate, extra []grpc.ServerOption) *grpc.Server
 	return grpc.NewServer(append([]grpc.ServerOption{
 		grpc.Creds(credentials.NewTLS(config)),
 		grpc.ForceServerCodecV2(newCodec()),
-		grpc.MaxRecvMsgSize(MaxMessageBytes),
+		grpc.MaxRecvMsgSize(maxRequestBytes),
+		grpc.InTapHandle(newQuota(callsPerHost).admitCall),
 		grpc.MaxConcurrentStreams(streamsPerPeer),
 		grpc.MaxHeaderListSize(8 << 10),
 		grpc.StaticStreamWindowSize(streamWindow),

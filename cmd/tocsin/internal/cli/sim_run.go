@@ -127,7 +127,7 @@ func simRunCommand() *cobra.Command {
 		Args:    cobra.MinimumNArgs(1),
 		RunE:    flags.run,
 	}
-	flags.scenarioFlags.bind(command)
+	flags.bind(command)
 	flags.reports.bind(command)
 	command.Flags().IntVar(&flags.count, "count", 1, "run each this many times, with seeds from --seed up")
 	command.Flags().IntVar(&flags.parallel, "parallel", 4, "how many clusters run at once")
