@@ -102,6 +102,11 @@ func (c *Client) request(ctx context.Context, body *api.RequestBody) (Result, er
 		return Result{Outcome: Unsent}, err
 	} else if limit := signing.MaxBodyBytes - 256; len(encoded) > limit {
 		return Result{Outcome: Unsent}, failure(ErrInvalid, "the request takes %d bytes, and the limit is %d", len(encoded), limit)
+	} else if _, err := signing.ParseRequest(&api.Request{Body: encoded}); err != nil {
+		// The body is not complete yet, so only its size can be judged.
+		if rejection := new(signing.RejectionError); errors.As(err, &rejection) && rejection.Reason == signing.RejectOversized {
+			return Result{Outcome: Unsent}, failure(ErrInvalid, "%s", rejection.Detail)
+		}
 	}
 	b := &batch{body: body, full: true, done: make(chan struct{})}
 	if err := c.submit(ctx, b); err != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
@@ -20,6 +21,8 @@ const (
 	MaxBodyBytes  = 512 << 10
 	MaxItemsBytes = 1 << 20
 	MaxItems      = 8192
+	// maxListEntries bounds what a body expands to: an empty entry takes 2 bytes, and about 90 once parsed.
+	maxListEntries = 1024
 )
 
 // Reasons for which a request is rejected. A rejected request leaves no record.
@@ -92,6 +95,10 @@ func ParseRequest(wire *api.Request) (*Request, error) {
 		return nil, reject(RejectOversized, "a request holds at most %d bytes of body and %d of items, and this has %d and %d",
 			MaxBodyBytes, MaxItemsBytes, len(wire.Body), len(wire.Items))
 	}
+	// These are subscribe.subscription.equals, subscribe.subscription.publishers and admin.approvals.
+	if countEntries(wire.GetBody(), 11, 1, 5)+countEntries(wire.GetBody(), 11, 1, 7)+countEntries(wire.GetBody(), 14, 2) > maxListEntries {
+		return nil, reject(RejectOversized, "a request lists at most %d attributes, publishers or approvals", maxListEntries)
+	}
 	body := new(api.RequestBody)
 	switch err := proto.Unmarshal(wire.GetBody(), body); {
 	case err != nil:
@@ -108,6 +115,26 @@ func ParseRequest(wire *api.Request) (*Request, error) {
 	// Unknown fields of the envelope are unsigned and unbounded, so they are left behind.
 	clean := &api.Request{Body: wire.Body, Signature: wire.Signature, Items: wire.Items}
 	return &Request{clean, body, sha256.Sum256(wire.Body), PublicKey(body.Key), StreamID(body.Stream)}, nil
+}
+
+// countEntries counts the values at a path of field numbers without parsing them. It stops where parsing would fail.
+func countEntries(message []byte, path ...protowire.Number) (count int) {
+	if len(path) == 0 {
+		return 1
+	}
+	for len(message) > 0 {
+		number, kind, size := protowire.ConsumeField(message)
+		if size < 0 {
+			break
+		}
+		if number == path[0] && kind == protowire.BytesType {
+			_, _, tagSize := protowire.ConsumeTag(message)
+			value, _ := protowire.ConsumeBytes(message[tagSize:])
+			count += countEntries(value, path[1:]...)
+		}
+		message = message[size:]
+	}
+	return count
 }
 
 // WireHash names a request exactly as it was sent. A rejection carries it.

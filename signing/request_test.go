@@ -181,3 +181,26 @@ func FuzzRequest(f *testing.F) {
 		}
 	})
 }
+
+func TestLongListsAreRejectedBeforeTheyAreParsed(t *testing.T) {
+	const half = maxListEntries/2 + 1
+	subscribe := func(s *api.Subscription) *api.RequestBody {
+		return &api.RequestBody{Action: &api.RequestBody_Subscribe{Subscribe: &api.Subscribe{Subscription: s}}}
+	}
+	for name, body := range map[string]*api.RequestBody{
+		"attributes": subscribe(&api.Subscription{Equals: slices.Repeat([]*api.Attribute{{}}, half)}),
+		"publishers": subscribe(&api.Subscription{Publishers: make([]string, half)}),
+		"approvals":  {Action: &api.RequestBody_Admin{Admin: &api.Admin{Approvals: slices.Repeat([]*api.Approval{{}}, half)}}},
+	} {
+		body.Stream, body.Sequence = make([]byte, 16), 1
+		request, err := SignRequest(GenerateKey(), body, nil, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		// Parsing would join the lists of the two copies.
+		_, err = ParseRequest(&api.Request{Body: bytes.Repeat(request.Wire.Body, 2), Signature: request.Wire.Signature})
+		if rejection := new(RejectionError); !errors.As(err, &rejection) || rejection.Reason != RejectOversized {
+			t.Errorf("too many %s give %v", name, err)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -49,6 +50,8 @@ type connection struct {
 	credentials.TLSInfo
 	rejections *rate.Limiter
 	seats      seats
+	// greetingBytes is the size of the Attaches whose readers are not counted yet.
+	greetingBytes atomic.Int64
 
 	// mu guards what its anonymous readers use.
 	mu        sync.Mutex

@@ -22,7 +22,7 @@ const (
 	attachVersion = 1
 	// maxAttachBytes has room for a receipt, which repeats the subscription and holds a roster.
 	maxAttachBytes = 512 << 10
-	// greetingTimeout bounds each wait for the reader's Attach, its proof and its record, since until then it counts against no limit.
+	// greetingTimeout bounds each wait for the reader's Attach, its proof and its record.
 	greetingTimeout = 20 * time.Second
 	// keyWait lets a reader that comes back between two epochs be served the moment that the next starts.
 	keyWait = 2 * time.Second
@@ -76,6 +76,9 @@ func (r *reader) listen() error {
 			r.nonce.Store(&nonce.Nonce)
 			notify(r.asked)
 		case step == 0 && request.GetAttach() != nil, step == 1 && request.GetProof() != nil:
+			if err := checkGreetingSize(request); err != nil {
+				return err
+			}
 			r.greetings <- request
 			step++
 		default:
@@ -102,7 +105,10 @@ func (r *reader) serve(cancel context.CancelCauseFunc) error {
 	if err != nil {
 		return err
 	}
-	attach, subscription, err := r.parseAttach(first.GetAttach())
+	if err := r.beginGreeting(proto.Size(first)); err != nil {
+		return err
+	}
+	attach, err := r.parseAttach(first.GetAttach())
 	if err != nil {
 		return err
 	}
@@ -121,7 +127,7 @@ func (r *reader) serve(cancel context.CancelCauseFunc) error {
 		cancel(errEpochEnded)
 	})()
 
-	request := feed.Request{Subscription: subscription, Cursor: attach.Cursor}
+	request := feed.Request{Cursor: attach.Cursor}
 	if attach.Record != nil {
 		if request.Reader, err = r.verifyProof(); err != nil {
 			return err
@@ -133,23 +139,23 @@ func (r *reader) serve(cancel context.CancelCauseFunc) error {
 	return r.linger()
 }
 
-func (r *reader) parseAttach(encoded []byte) (*api.Attach, *api.Subscription, error) {
-	attach, subscription := new(api.Attach), new(api.Subscription)
+func (r *reader) parseAttach(encoded []byte) (*api.Attach, error) {
+	attach := new(api.Attach)
 	switch {
-	case len(encoded) > maxAttachBytes:
-		return nil, nil, invalidArgument("an Attach takes at most %d bytes", maxAttachBytes)
-	case proto.Unmarshal(encoded, attach) != nil || proto.Unmarshal(attach.Subscription, subscription) != nil:
-		return nil, nil, invalidArgument("the Attach or its Subscription cannot be read")
+	case receiptFields(encoded) > maxReceiptFields:
+		return nil, invalidArgument("a receipt has at most %d hashes and signatures", maxReceiptFields)
+	case proto.Unmarshal(encoded, attach) != nil:
+		return nil, invalidArgument("the Attach cannot be read")
 	case attach.Version != attachVersion:
-		return nil, nil, invalidArgument("the Attach has format version %d, not %d", attach.Version, attachVersion)
+		return nil, invalidArgument("the Attach has format version %d, not %d", attach.Version, attachVersion)
 	case !bytes.Equal(attach.Cluster, r.Cluster.ID[:]) || int(attach.Slot) != r.Slot:
-		return nil, nil, invalidArgument("this is slot %d of cluster %s", r.Slot, r.Cluster.ID)
+		return nil, invalidArgument("this is slot %d of cluster %s", r.Slot, r.Cluster.ID)
 	case len(attach.Digest) != len(signing.Hash{}):
-		return nil, nil, invalidArgument("the Attach needs the chain's digest, of 32 bytes")
+		return nil, invalidArgument("the Attach needs the chain's digest, of 32 bytes")
 	case len(attach.Nonce) > maxNonceBytes:
-		return nil, nil, errLongNonce
+		return nil, errLongNonce
 	}
-	return attach, subscription, nil
+	return attach, nil
 }
 
 func (r *reader) awaitKey() (*consensus.View, error) {
@@ -229,12 +235,21 @@ func (r *reader) deliver(attach *api.Attach, request feed.Request) error {
 		return err
 	}
 	r.leave = leave
+	r.endGreeting()
 	if attach.Record != nil && request.Grant == nil {
 		return r.Deliver(&feed.Output{End: &api.End{Reason: feed.EndBadSubscription, Detail: "the record holds no accepted subscription, or is erased and comes without its receipt"}})
 	}
-	r.filtered = request.Subscription.Where != ""
-	if err := r.work(r.filtered); err != nil {
+	if err := r.work(false); err != nil {
 		return err
+	}
+	var end *api.End
+	if request.Subscription, end = parseSubscription(attach.Subscription); end != nil {
+		return r.Deliver(&feed.Output{End: end})
+	}
+	if r.filtered = request.Subscription.Where != ""; r.filtered {
+		if err := r.interrupt(false); err != nil {
+			return err
+		}
 	}
 	return feed.Run(source, request, horizon, r)
 }

@@ -35,6 +35,9 @@ type reader struct {
 	nonce       atomic.Pointer[[]byte]
 	asked, deaf chan struct{}
 
+	// greetingBytes is its part of the connection's.
+	greetingBytes int64
+
 	// session is nil once it has been erased.
 	sessionMu sync.Mutex
 	session   *signing.Session
@@ -68,6 +71,7 @@ func newReader(ctx context.Context, s *Service, stream api.Broker_ReadServer) *r
 
 func (r *reader) close() {
 	r.rest()
+	r.endGreeting()
 	r.readers.resume(&r.waiter)
 	r.eraseSession()
 	if r.leave != nil {
