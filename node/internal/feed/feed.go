@@ -204,6 +204,10 @@ func (f *feed) advance(until Place, end *ending) error {
 }
 
 func (f *feed) reach(record uint64) error {
+	if f.seeking {
+		// A reader makes a cursor of the position, and this one would lie before its start.
+		return nil
+	}
 	if f.sampler != nil {
 		record = f.sampler.holdBack(record)
 	}

@@ -131,3 +131,33 @@ func TestADurableThatAttachesAgainRepeatsNothingThatItAcknowledged(t *testing.T)
 	expect(t, l, from(second, l.Cursor(batch)), "3 4")
 	expect(t, l, signed(l, first), "1 2 3 superseded")
 }
+
+func TestNoPositionIsVouchedBeforeAFutureStart(t *testing.T) {
+	l := ledgertest.New(t)
+	l.Must(l.As("publisher").Publish("pub", note("maps", 1)))
+	for _, start := range []*api.Bound{atOffset(3), atTime(l.Now.Add(time.Hour).UnixNano())} {
+		broker := newHost(l)
+		if err := broker.run(open(start)); err != nil || len(broker.resumes) > 0 {
+			t.Errorf("from %v, a reader may resume at %v: %v", start, broker.resumes, err)
+		}
+	}
+}
+
+func TestAReplayThatRetentionInterruptsIsAGap(t *testing.T) {
+	l := ledgertest.New(t)
+	l.Must(l.As("admin").Apply(policies[0]))
+	l.Must(l.As("admin").Put(l.Principal("reader", "nurse")))
+	request := signed(l, l.Must(l.As("reader").Subscribe(&api.Subscribe{Subscription: &api.Subscription{Channel: "ward", From: atOwnRecord()}})))
+	var records []uint64
+	for range 3 {
+		records = append(records, l.Must(l.As("publisher").Publish("ward", note("maps", 1))))
+	}
+	alarm := note("maps", 2)
+	alarm.Type = "ServiceChange"
+	cursor := l.Cursor(l.Must(l.As("publisher").Publish("pub", alarm)))
+	cursor.Replay = 1
+	l.Checkpoint(records[1])
+	expect(t, l, from(request, cursor), "r2 r3")
+	l.Checkpoint(records[2])
+	expect(t, l, from(request, cursor), "gap")
+}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/node/internal/policy"
 )
 
@@ -103,10 +104,16 @@ func (s *scanner) live(until Place) error {
 
 var errReplayCut = errors.New("the feed stops within the replay")
 
-// replay gives what a rule shows just before the feed's place, up to an offset. It is cut to what is retained.
+// replay gives what a rule shows just before the feed's place, up to an offset. It starts with what is retained.
 func (s *scanner) replay(replay *policy.Replay, last uint64) error {
 	if s.sampler != nil {
 		return nil
+	}
+	if s.at.Replay > 0 {
+		// Only an attachment starts within a replay, so this gap is its first output.
+		if _, err := s.seekStart(&api.Bound{At: &api.Bound_Offset{Offset: s.at.Replay + 1}}); err != nil {
+			return err
+		}
 	}
 	first, err := s.seekTime(Horizon{s.horizon.Floor, s.at.Record}, replay.Since)
 	if err != nil {
