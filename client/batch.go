@@ -23,6 +23,8 @@ type batch struct {
 	full bool
 
 	request *signing.Request
+	// earlier holds its versions with less proof of work, any of which may be the one that is certified.
+	earlier []*signing.Request
 	// rejections holds each slot's latest.
 	rejections map[int]rejection
 
@@ -45,6 +47,19 @@ func (b *batch) finished() bool {
 	default:
 		return false
 	}
+}
+
+// version returns the request, present or earlier, that has a hash, or nil.
+func (b *batch) version(hash []byte) *signing.Request {
+	if string(b.request.Hash[:]) == string(hash) {
+		return b.request
+	}
+	for _, request := range b.earlier {
+		if string(request.Hash[:]) == string(hash) {
+			return request
+		}
+	}
+	return nil
 }
 
 func (b *batch) fail(outcome Outcome, err error) {

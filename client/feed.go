@@ -81,6 +81,8 @@ type feed struct {
 	lastFresh time.Time
 	// stuckSince is when f+1 brokers first claimed more than is verified, with no progress since.
 	stuckSince time.Time
+	// aheadSince is when each slot first claimed more than is verified. It outlasts links, since a liar can have those dropped.
+	aheadSince map[int]time.Time
 	// readerBack is when a slow reader last made room.
 	readerBack time.Time
 	notices    []Notice
@@ -97,7 +99,7 @@ func (c *Client) startFeed(query *Query, p plan) (*feed, error) {
 		client: c, plan: p, subscription: encoded, query: query,
 		begun: make(chan struct{}), done: make(chan struct{}), readable: make(chan struct{}, 1), attention: make(chan struct{}, 1),
 		tally: tally.New(signing.NewChain(encoded, nil)), links: map[int]*link{}, troubles: map[int]string{}, liars: map[int]signing.Hash{},
-		nominee: query.Source, patience: minPatience, excused: time.Now(), lastFresh: time.Now(),
+		nominee: query.Source, patience: minPatience, excused: time.Now(), lastFresh: time.Now(), aheadSince: map[int]time.Time{},
 	}
 	if f.nominee < 1 || f.nominee > c.slots() {
 		f.nominee = 1 + rand.IntN(c.slots()) //nolint:gosec // It only spreads load.
@@ -185,6 +187,7 @@ func about(kind NoticeKind, v *tally.Voucher, detail string) Notice {
 func (f *feed) settle() {
 	verdict := f.tally.Settle()
 	f.release(verdict.Released)
+	f.noteWhoIsAhead(len(verdict.Released) > 0)
 	if place := (Cursor{generation: f.plan.generation, record: verdict.Position}); verdict.Agreed && f.end == nil &&
 		verdict.Position > 0 && place.Compare(f.cursor) > 0 && place.Compare(f.plan.start) > 0 {
 		f.cursor = place

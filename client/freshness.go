@@ -46,6 +46,17 @@ func (f *feed) checkFreshness(now time.Time) {
 	}
 }
 
+func (f *feed) noteWhoIsAhead(released bool) {
+	if released {
+		clear(f.aheadSince)
+	}
+	for slot, l := range f.links {
+		if l.voucher != nil && !l.voucher.AheadSince.IsZero() && f.aheadSince[slot].IsZero() {
+			f.aheadSince[slot] = l.voucher.AheadSince
+		}
+	}
+}
+
 func (f *feed) markFresh() {
 	if !f.staleSince.IsZero() {
 		f.staleSince = time.Time{}
@@ -71,7 +82,7 @@ func (f *feed) trouble(now time.Time) string {
 			}
 		case l.voucher.Disputes:
 			cause = "it contradicts the others"
-		case stuck(l.voucher.AheadSince):
+		case stuck(f.aheadSince[slot]):
 			// It may be the one honest broker that knows, so it must not help the others to look quiet.
 			cause = "it vouches for notifications that no quorum has confirmed"
 		case l.waiting || now.Sub(l.heldUp) < staleAfter/3:

@@ -251,6 +251,9 @@ func (f *feed) absorb(l *link, outputs []tally.Output, vouch *api.Vouch) error {
 		if !f.tally.Add(l.voucher, claim) {
 			return errors.New("it went back on a vouch")
 		}
+		if claim.Chain == f.tally.Verified() {
+			delete(f.aheadSince, l.slot)
+		}
 		if at := slices.IndexFunc(l.challenges, func(c challenge) bool { return bytes.Equal(c.nonce, vouch.Nonce) }); at >= 0 {
 			l.heard = later(l.heard, l.challenges[at].made)
 		}

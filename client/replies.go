@@ -34,7 +34,11 @@ func (s *sender) handle(ctx context.Context, event pipeEvent) *halt {
 		// However late, it was busy rather than deaf, and the way through another broker is longer.
 		r.shunned = time.Time{}
 	}
-	at := slices.IndexFunc(s.inFlight, func(b *batch) bool { return string(b.request.Hash[:]) == string(event.reply.RequestHash) })
+	at := slices.IndexFunc(s.inFlight, func(b *batch) bool {
+		// Of a request that was signed again, only a receipt still matters.
+		return string(b.request.Hash[:]) == string(event.reply.RequestHash) ||
+			event.reply.GetReceipt() != nil && b.version(event.reply.RequestHash) != nil
+	})
 	if at < 0 || s.inFlight[at].finished() {
 		return nil
 	}
@@ -77,8 +81,9 @@ func (s *sender) settle(b *batch, roster *signing.Roster, receipt *api.Receipt) 
 	if err != nil {
 		return fmt.Errorf("its receipt is %w", err)
 	}
-	if string(record.Body) == string(b.request.Wire.Body) {
-		b.record, b.receipt = record, verified
+	hash := sha256.Sum256(record.Body)
+	if certified := b.version(hash[:]); certified != nil {
+		b.request, b.record, b.receipt = certified, record, verified
 		close(b.done)
 	} else if other, err := signing.ParseRequest(&api.Request{Body: record.Body, Signature: record.Signature}); err == nil &&
 		other.Key == b.request.Key && other.Stream == b.request.Stream && other.Body.Sequence == b.request.Body.Sequence {
@@ -152,7 +157,7 @@ func (s *sender) rejected(r *route, b *batch, reply *api.SubmitReply) {
 	b.rejections[r.pipe.slot] = given
 }
 
-// judgeRejections acts when f+1 brokers of one roster have rejected the oldest request. A later
+// judgeRejections acts when enough brokers of one roster have rejected the oldest request. A later
 // one waits its turn, because those before it may yet be accepted.
 func (s *sender) judgeRejections(ctx context.Context) *halt {
 	if len(s.inFlight) == 0 {
@@ -160,16 +165,33 @@ func (s *sender) judgeRejections(ctx context.Context) *halt {
 	}
 	b := s.inFlight[0]
 	for _, given := range b.rejections {
-		if !given.heldByEnough(b.rejections) {
+		same := given.count(b.rejections)
+		if same <= given.roster.Faults() {
 			continue
 		}
-		work, _ := strconv.Atoi(given.detail)
-		if given.reason != rejectWorkRequired || work <= s.workBits[b.channel] || work > maxWorkBits {
-			return &halt{Rejected, &Error{ErrRejected, given.reason, given.detail}}
+		if work, _ := strconv.Atoi(given.detail); given.reason == rejectWorkRequired && work > s.workBits[b.channel] && work <= maxWorkBits {
+			return s.payWork(ctx, b.channel, work)
 		}
-		return s.payWork(ctx, b.channel, work)
+		if given.dependsOnState() {
+			// An honest broker may lag. A quorum includes one that has applied all that was certified.
+			if same < given.roster.Quorum() {
+				continue
+			}
+			s.giveUpLaterRequests(given)
+		}
+		return &halt{Rejected, &Error{ErrRejected, given.reason, given.detail}}
 	}
 	return nil
+}
+
+// giveUpLaterRequests ends those behind a rejected request. Nobody has judged them,
+// and they may follow it into the ledger if the cause goes away.
+func (s *sender) giveUpLaterRequests(cause rejection) {
+	for _, b := range s.inFlight[1:] {
+		if !b.finished() {
+			b.fail(Unknown, failure(ErrUnknown, "it was sent behind a request that was rejected as %s", cause.reason))
+		}
+	}
 }
 
 // payWork signs the requests of a channel again, with proof of work. They keep their
@@ -184,7 +206,7 @@ func (s *sender) payWork(ctx context.Context, channel string, work int) *halt {
 		if err != nil {
 			return &halt{Unknown, err}
 		}
-		b.request, b.rejections = request, nil
+		b.earlier, b.request, b.rejections = append(b.earlier, b.request), request, nil
 	}
 	for _, r := range s.routes {
 		r.sent = 0
@@ -237,13 +259,17 @@ func (c *Client) verifyRejection(slot int, request *signing.Request, reply *api.
 	return rejection{roster, body.Reason, body.Detail}, nil
 }
 
-// heldByEnough reports whether an honest broker must be among those who said the very same.
-func (r rejection) heldByEnough(all map[int]rejection) bool {
-	same := 0
+// dependsOnState reports whether honest brokers can differ, because one has applied more of the ledger.
+func (r rejection) dependsOnState() bool {
+	return r.reason == signing.RejectUnknownKey || r.reason == rejectWorkRequired
+}
+
+// count returns how many brokers said the very same.
+func (r rejection) count(all map[int]rejection) (same int) {
 	for _, other := range all {
 		if other.roster.Hash == r.roster.Hash && other.reason == r.reason && other.detail == r.detail {
 			same++
 		}
 	}
-	return same > r.roster.Faults()
+	return same
 }

@@ -109,7 +109,7 @@ func (s *sender) loop(ctx context.Context) *halt {
 		case event := <-s.events:
 			end = s.handle(ctx, event)
 		case <-alarm:
-			end = s.checkSilence()
+			end = s.checkSilence(ctx)
 		case <-ctx.Done():
 			end = &halt{Unknown, ErrClosed}
 		}
@@ -245,9 +245,15 @@ func (s *sender) nextResend() time.Time {
 	return s.progress.Add(min(wait, timeout))
 }
 
-func (s *sender) checkSilence() *halt {
+func (s *sender) checkSilence(ctx context.Context) *halt {
+	// The replies that have come count, but no later ones, or one broker could put off the timeout for ever.
+	for range len(s.events) {
+		if end := s.handle(ctx, <-s.events); end != nil {
+			return end
+		}
+	}
 	now := time.Now()
-	if now.Before(s.nextResend()) || len(s.events) > 0 {
+	if len(s.inFlight) == 0 || now.Before(s.nextResend()) {
 		return nil
 	}
 	if waited := now.Sub(s.progress); waited >= s.client.options.Timeout {
