@@ -27,22 +27,22 @@ type trial struct {
 	args, env []string
 }
 
+// briefly is for trials that no ratio rests on.
+const briefly = "-duration=4s"
+
 var trials = []trial{
 	{name: "Tocsin", system: "tocsin", workload: "throughput"},
 	{name: "NATS, fsync", system: "nats-fsync", workload: "throughput"},
-	{name: "NATS, no fsync", system: "nats", workload: "throughput"},
-	{name: "RabbitMQ", system: "rabbitmq", workload: "throughput"},
 	{name: "CometBFT", system: "cometbft", workload: "throughput"},
 	{name: "Tocsin, a signature each", system: "tocsin", workload: "throughput", args: []string{"-tocsin-publishers", "256"}},
 	{name: "Tocsin, a liar", system: "tocsin", workload: "throughput", program: "internal/liar", env: []string{"LIAR_SLOT=2", "LIAR_WITH=tamper"}},
 	{name: "Tocsin, refreshing", system: "tocsin", workload: "throughput", args: []string{"-tocsin-refresh", "10s", "-duration", "30s"}},
-	{name: "Tocsin, 7 brokers", system: "tocsin", workload: "throughput", args: []string{"-tocsin-brokers", "7"}},
-	{name: "Tocsin, 20 ms apart", system: "tocsin", workload: "throughput", program: "internal/distant"},
+	{name: "Tocsin, 7 brokers", system: "tocsin", workload: "throughput", args: []string{"-tocsin-brokers", "7", briefly}},
+	{name: "Tocsin, 20 ms apart", system: "tocsin", workload: "throughput", program: "internal/distant", args: []string{briefly}},
 	{name: "Tocsin", system: "tocsin", workload: "latency"},
 	{name: "NATS, fsync", system: "nats-fsync", workload: "latency"},
-	{name: "CometBFT", system: "cometbft", workload: "latency"},
-	{name: "Tocsin, 7 brokers", system: "tocsin", workload: "latency", args: []string{"-tocsin-brokers", "7"}},
-	{name: "Tocsin, 20 ms apart", system: "tocsin", workload: "latency", program: "internal/distant"},
+	{name: "Tocsin, 7 brokers", system: "tocsin", workload: "latency", args: []string{"-tocsin-brokers", "7", briefly}},
+	{name: "Tocsin, 20 ms apart", system: "tocsin", workload: "latency", program: "internal/distant", args: []string{briefly}},
 	{name: "Tocsin", system: "tocsin", workload: "failover"},
 	{name: "RabbitMQ", system: "rabbitmq", workload: "failover"},
 }

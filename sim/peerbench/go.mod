@@ -17,3 +17,6 @@ require (
 	golang.org/x/crypto v0.59.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 )
+
+// Older versions also hold the packages that gRPC takes from genproto/googleapis, and the workspace would find them twice.
+require google.golang.org/genproto v0.0.0-20261202194610-22e8acf14972
