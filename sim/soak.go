@@ -121,7 +121,7 @@ func (r *run) measureLap() Lap {
 	})
 }
 
-// leak compares the lowest figures, since a lap may end during a refresh, or before a crashed broker has let go of its memory.
+// leak compares medians, since a lap may end during a refresh, or before a crashed broker has let go of its memory.
 func leak(laps []Lap) error {
 	if len(laps) < leakLaps {
 		return nil
@@ -131,10 +131,11 @@ func leak(laps []Lap) error {
 		"bytes of heap": func(l Lap) float64 { return float64(l.HeapBytes) },
 		"goroutines":    func(l Lap) float64 { return float64(l.Goroutines) },
 	} {
-		lowest := func(laps []Lap) float64 {
-			return figure(slices.MinFunc(laps, func(a, b Lap) int { return cmp.Compare(figure(a), figure(b)) }))
+		median := func(laps []Lap) float64 {
+			sorted := slices.SortedFunc(slices.Values(laps), func(a, b Lap) int { return cmp.Compare(figure(a), figure(b)) })
+			return figure(sorted[len(sorted)/2])
 		}
-		if before, after := lowest(laps[third:2*third]), lowest(laps[2*third:]); after > leakFactor*before {
+		if before, after := median(laps[third:2*third]), median(laps[2*third:]); after > leakFactor*before {
 			return fmt.Errorf("the process grew from %.0f to %.0f %s", before, after, name)
 		}
 	}
