@@ -174,6 +174,15 @@ func TestAnUnmatchedTailIsNotCommitted(t *testing.T) {
 	}
 }
 
+func TestANewLeaderCanAnnounceTheCommitOfAnOldEntry(t *testing.T) {
+	r := new(rig).start(t, signing.Roster{Leader: 2}, time.Hour, 0)
+	r.accept(2, &peerapi.AppendRequest{Term: 2, PreviousIndex: 1, PreviousTerm: 1, Entries: entries(2)})
+	r.accept(3, &peerapi.AppendRequest{Term: 3, PreviousIndex: 2, PreviousTerm: 2, Entries: entries(3)})
+	if r.HearCommit(3, 2, 2); r.committed() != 2 {
+		t.Fatalf("committed %d", r.committed())
+	}
+}
+
 func TestAppliedEntriesStayAfterARestart(t *testing.T) {
 	r := new(rig).start(t, signing.Roster{Leader: 2}, time.Hour, 0)
 	r.accept(2, &peerapi.AppendRequest{Term: 2, PreviousIndex: 1, PreviousTerm: 1, Entries: entries(2, 2)})

@@ -198,7 +198,8 @@ func (s *Sequencer) LastBlock() uint64 {
 // HearCommit takes the leader's word that the entry with this index and term is committed.
 // Heartbeats carry no commit index, so Raft alone would tell followers a timeout later.
 func (s *Sequencer) HearCommit(from int, index, term uint64) {
-	if index > 0 && from == s.guard.leaderOf(term) {
+	// A new leader's first commit may be of an entry from an earlier term.
+	if index > 0 && from == s.guard.leaderOf(max(term, s.Term())) {
 		s.log.expect(index, term)
 	}
 }

@@ -242,6 +242,7 @@ func BenchmarkCrashOfLeader(b *testing.B) {
 		crashRevive(cluster)
 	}
 	load.finish()
+	b.Logf("gaps: %.0f", gaps)
 	slices.Sort(gaps)
 	b.ReportMetric(gaps[len(gaps)/2], "median-gap-ms")
 	b.ReportMetric(gaps[len(gaps)-1], "longest-gap-ms")
