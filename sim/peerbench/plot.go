@@ -81,8 +81,8 @@ func (o outcomes) panel(f figure) (*plot.Plot, error) {
 		}
 		p.Add(labels)
 	}
-	p.X.Max *= 1.12
-	p.X.Padding = namesWidth
+	p.X.Max *= 1.15
+	p.X.Padding = 0
 	p.Y.Min, p.Y.Max = 0.2-float64(len(names)), 0.6
 	return p, nil
 }
