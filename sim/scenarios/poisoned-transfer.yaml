@@ -8,5 +8,7 @@ steps:
   - {do: await, until: fired}
   - {do: heal}
   - {do: refresh, on: 1}
+  # Until the client has reconnected to the moved address, a reader would take another source.
+  - {do: wait, for: 1s}
   - {do: subscribe, on: 1}
   - {do: await, until: progress}
