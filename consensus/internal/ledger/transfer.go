@@ -46,7 +46,7 @@ func (l *Ledger) Chunk(from, target uint64) (*peerapi.Chunk, error) {
 		chunk.Entries = append(chunk.Entries, &peerapi.Entry{Record: record, Items: items})
 		size += len(record) + len(items)
 		end++
-		if size >= chunkBytes || len(chunk.Entries) >= chunkEntries {
+		if full(chunk, size) {
 			entry, err := l.Read(end-1, false)
 			if err != nil {
 				return nil, err
@@ -61,13 +61,17 @@ func (l *Ledger) Chunk(from, target uint64) (*peerapi.Chunk, error) {
 	return chunk, err
 }
 
+func full(chunk *peerapi.Chunk, size int) bool {
+	return size >= chunkBytes || len(chunk.Entries) >= chunkEntries
+}
+
 // Stinted reports whether a chunk from `from` holds less than [Ledger.Chunk] would have put in it.
 func Stinted(chunk *peerapi.Chunk, from, target uint64) bool {
 	size := 0
 	for _, entry := range chunk.Entries {
 		size += len(entry.GetRecord()) + len(entry.GetItems())
 	}
-	return size < chunkBytes && len(chunk.Entries) < chunkEntries && from+uint64(len(chunk.Entries)) < target
+	return !full(chunk, size) && from+uint64(len(chunk.Entries)) < target
 }
 
 // VerifyChunk checks that a chunk leads from a projected ledger towards the target, and adds it to the projection.
