@@ -5,6 +5,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus/internal/store"
+	"github.com/tocsin/tocsin/signing"
 )
 
 // Entry reads a certified record. Recent ones come from memory.
@@ -52,6 +53,11 @@ func (r *Replica) Next(tag Tag, from, to uint64) (uint64, error) {
 	return found, nil
 }
 
+type certifiedProver struct {
+	*store.Prover
+	ledger signing.Tree
+}
+
 // Receipt proves a certified record under the latest certificate.
 func (r *Replica) Receipt(index uint64) (*api.Receipt, error) {
 	r.mu.Lock()
@@ -64,7 +70,16 @@ func (r *Replica) Receipt(index uint64) (*api.Receipt, error) {
 	if err != nil {
 		return nil, erasedIfAbsent(err)
 	}
-	path, err := r.store.ProveRecord(held.Size, index)
+	prover := r.prover.Load()
+	if prover == nil || prover.ledger != held.Tree {
+		made, err := r.store.Prover(held.Size)
+		if err != nil {
+			return nil, erasedIfAbsent(err)
+		}
+		prover = &certifiedProver{made, held.Tree}
+		r.prover.Store(prover)
+	}
+	path, err := prover.Path(index)
 	if err != nil {
 		return nil, erasedIfAbsent(err)
 	}

@@ -51,6 +51,7 @@ type Replica struct {
 	refresher   atomic.Pointer[signing.Delegation]
 	diskFull    atomic.Bool
 	keyFault    atomic.Pointer[error]
+	prover      atomic.Pointer[certifiedProver]
 	servingCopy sync.Map
 
 	// control orders whatever starts or ends an epoch, and guards the fields down to mu.

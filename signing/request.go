@@ -191,9 +191,9 @@ func checkSignatures(requests []*Request) []bool {
 		}
 		return valid
 	}
-	batch := ed25519.NewBatchVerifierWithCapacity(len(requests)).ForceNoPublicKeyExpansion()
+	batch := ed25519.NewBatchVerifierWithCapacity(len(requests))
 	for _, r := range requests {
-		batch.AddWithOptions(r.Key[:], labelRequest.message(r.Wire.Body), r.Wire.Signature, zip215)
+		knownKeys.AddWithOptions(batch, r.Key[:], labelRequest.message(r.Wire.Body), r.Wire.Signature, zip215)
 	}
 	_, valid := batch.Verify(rand.Reader)
 	return valid

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519"
+	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519/extra/cache"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -42,12 +43,15 @@ func (l label) message(parts ...[]byte) []byte {
 // signature would fork, and under this rule a batch and its members always agree.
 var zip215 = &ed25519.Options{Verify: ed25519.VerifyOptionsZIP_215}
 
+// knownKeys keeps the keys that were used lately unpacked, at 1.6 KiB each, which saves a fifth of each check.
+var knownKeys = cache.NewVerifier(cache.NewLRUCache(1024))
+
 func (k *PrivateKey) sign(l label, parts ...[]byte) []byte {
 	return ed25519.Sign(k.key, l.message(parts...))
 }
 
 func (k PublicKey) verify(signature []byte, l label, parts ...[]byte) bool {
-	return ed25519.VerifyWithOptions(k[:], l.message(parts...), signature, zip215)
+	return knownKeys.VerifyWithOptions(k[:], l.message(parts...), signature, zip215)
 }
 
 func invalid(format string, args ...any) error {

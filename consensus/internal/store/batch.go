@@ -2,7 +2,6 @@ package store
 
 import (
 	"encoding/binary"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -30,6 +29,7 @@ func (s *Store) Extend() *Batch {
 // Append adds a record. If its items lie within a block of the Raft log, itemsAt says where.
 func (b *Batch) Append(record, items []byte, itemsAt Place, tags []Tag) {
 	stored := &storedRecord{hashes: b.tip.add(record), items: newPayload(items, itemsAt), record: record}
+	stored.tags = make([]byte, 0, len(tags)*len(Tag{}))
 	for _, tag := range tags {
 		stored.tags = append(stored.tags, tag[:]...)
 	}
@@ -49,7 +49,7 @@ func (b *Batch) Tree() signing.Tree { return b.tip.tree() }
 // Commit returns once the batch is synced. Only then does the store's head move.
 func (b *Batch) Commit() error {
 	s := b.store
-	var payloads []*payload
+	payloads := make([]*payload, 0, len(b.records)+len(b.snapshots))
 	for _, stored := range b.records {
 		payloads = append(payloads, &stored.items)
 	}
@@ -61,13 +61,15 @@ func (b *Batch) Commit() error {
 	}
 	first := b.Head.Size - uint64(len(b.records))
 	err := s.write(pebble.Sync, func(batch *pebble.Batch) {
+		tags := newTagWriter(len(b.records))
+		var value []byte
 		for i, stored := range b.records {
 			index := first + uint64(i)
-			set(batch, numbered(keyRecord, index), stored.encode())
-			for tag := range slices.Chunk(stored.tags, len(Tag{})) {
-				set(batch, tagKey(tag, index), nil)
-			}
+			value = stored.appendTo(value[:0])
+			set(batch, numbered(keyRecord, index), value)
+			tags.add(stored.tags, index)
 		}
+		tags.write(batch)
 		for index, snapshot := range b.snapshots {
 			set(batch, numbered(keySnapshot, index), snapshot.appendTo(nil))
 		}

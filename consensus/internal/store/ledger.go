@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"math/bits"
@@ -9,12 +8,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 )
-
-// A Tag is a label that records are indexed by.
-type Tag = [16]byte
-
-// tagSpanBits groups the index by runs of records, so that retention deletes one range of it.
-const tagSpanBits = 14
 
 // Head is the extent of the ledger, and what is known of it.
 type Head struct {
@@ -80,8 +73,8 @@ type storedRecord struct {
 	record []byte
 }
 
-func (r *storedRecord) encode() []byte {
-	value := append(make([]byte, 0, len(r.hashes)+len(r.tags)+len(r.record)+64), r.hashes...)
+func (r *storedRecord) appendTo(value []byte) []byte {
+	value = append(value, r.hashes...)
 	value = append(binary.AppendUvarint(value, uint64(len(r.tags))), r.tags...)
 	return append(r.items.appendTo(value), r.record...)
 }
@@ -119,33 +112,6 @@ func (s *Store) Read(index uint64, withItems bool) (record, items []byte, err er
 		err = s.Condemn("record %d is missing", index)
 	}
 	return stored.record, items, err
-}
-
-func tagKey(tag []byte, index uint64) []byte {
-	return binary.BigEndian.AppendUint64(append(numbered(keyTag, index>>tagSpanBits), tag...), index)
-}
-
-// Next returns the first record from `from` and before `to` that has the tag, or `to`.
-func (s *Store) Next(tag Tag, from, to uint64) (found uint64, err error) {
-	found = to
-	err = s.use(func() error {
-		iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: []byte{keyTag}, UpperBound: []byte{keyTag + 1}})
-		if err != nil {
-			return err
-		}
-		for ; from < to; from = (from>>tagSpanBits + 1) << tagSpanBits {
-			key := tagKey(tag[:], from)
-			if !iterator.SeekGE(key) {
-				break
-			}
-			if index, ok := bytes.CutPrefix(iterator.Key(), key[:len(key)-8]); ok {
-				found = min(to, binary.BigEndian.Uint64(index))
-				break
-			}
-		}
-		return iterator.Close()
-	})
-	return found, err
 }
 
 // Snapshots returns the indexes of the checkpoints whose state is held, ascending.

@@ -59,7 +59,7 @@ func (s *Store) fetch(p payload) (data []byte, err error) {
 		return p.data, nil
 	}
 	err = s.use(func() (err error) {
-		data, err = s.segments.read(p.place, p.size, p.checksum)
+		data, err = s.segments.read(p)
 		return err
 	})
 	return data, err

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 )
 
@@ -42,14 +43,41 @@ func (b *scrubBudget) proceed() bool {
 
 func (s *Store) scrubRecords(budget *scrubBudget) error {
 	head := s.Head()
-	for index := head.Floor; index < head.Size && budget.proceed(); index = max(index+1, s.Head().Floor) {
-		record, items, err := s.Read(index, true)
+	for index := head.Floor; index < head.Size && budget.proceed(); index = max(index, s.Head().Floor) {
+		end, payloads, err := s.scrubRun(budget, index, head.Size)
+		if err == nil {
+			err = s.use(func() error { return s.segments.check(payloads) })
+		}
+		if errors.Is(err, ErrAbsent) || err == nil && end == index {
+			// Read tells a record that is lost from one that was erased or taken back.
+			end = index + 1
+			_, _, err = s.Read(index, true)
+		}
 		if err != nil && !errors.Is(err, ErrAbsent) {
 			return err
 		}
-		budget.spent += max(len(record)+len(items), scrubRecordBytes)
+		index = end
 	}
 	return nil
+}
+
+// scrubRun reads records for as long as they follow each other and their items lie in one segment.
+func (s *Store) scrubRun(budget *scrubBudget, from, to uint64) (end uint64, payloads []payload, err error) {
+	end = from
+	err = s.scan(numbered(keyRecord, from), numbered(keyRecord, to), func(key, value []byte) bool {
+		stored, ok := decodeRecord(end, value)
+		at := stored.items.place
+		if !ok || binary.BigEndian.Uint64(key[1:]) != end || at.segment != 0 && len(payloads) > 0 && !at.closelyFollows(payloads[len(payloads)-1]) {
+			return false
+		}
+		if at.segment != 0 {
+			payloads = append(payloads, stored.items)
+		}
+		end++
+		budget.spent += max(len(stored.record)+int(stored.items.size), scrubRecordBytes)
+		return budget.spent < scrubStepBytes
+	})
+	return end, payloads, err
 }
 
 func (s *Store) scrubSnapshots(budget *scrubBudget) error {

@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"reflect"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,6 +17,10 @@ import (
 const (
 	segmentBytes  = 32 << 20
 	segmentSuffix = ".seg"
+	// Each write is of whole pages, so it never touches bytes that were synced before.
+	pageBytes = 4 << 10
+	// stagingBytes is the most that one system call writes.
+	stagingBytes = 512 << 10
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -43,6 +48,8 @@ type segments struct {
 	// active is nil until the first write: a file that a crash may have torn is never extended.
 	active vfs.File
 	end    Place
+	// staging starts at a page of memory.
+	staging []byte
 	// logged holds the segments that the Raft log points into.
 	logged map[uint64]bool
 }
@@ -91,13 +98,38 @@ func (s *segments) append(payloads [][]byte, forLog bool) (Place, error) {
 	if forLog {
 		s.logged[start.segment] = true
 	}
+	staged := 0
 	for _, payload := range payloads {
-		if _, err := s.active.WriteAt(payload, int64(s.end.offset)); err != nil {
-			return Place{}, err
+		for len(payload) > 0 {
+			if staged == len(s.staging) {
+				if err := s.write(staged); err != nil {
+					return Place{}, err
+				}
+				staged = 0
+			}
+			n := copy(s.staging[staged:], payload)
+			staged, payload = staged+n, payload[n:]
 		}
-		s.end = s.end.Plus(len(payload))
+	}
+	if err := s.write(staged); err != nil {
+		return Place{}, err
 	}
 	return start, s.active.SyncData()
+}
+
+// write adds the first bytes of staging, and zeros up to the end of their last page.
+func (s *segments) write(staged int) error {
+	pages := s.staging[:(staged+pageBytes-1)/pageBytes*pageBytes]
+	clear(pages[staged:])
+	_, err := s.active.WriteAt(pages, int64(s.end.offset))
+	s.end = s.end.Plus(len(pages))
+	return err
+}
+
+func alignedBuffer(size int) []byte {
+	buffer := make([]byte, size+pageBytes)
+	skip := pageBytes - int(reflect.ValueOf(buffer).Pointer()%pageBytes)
+	return buffer[skip : skip+size]
 }
 
 func (s *segments) rotate() (err error) {
@@ -111,10 +143,51 @@ func (s *segments) rotate() (err error) {
 		s.active = nil
 		return err
 	}
+	bypassCache(s.active)
+	if s.staging == nil {
+		s.staging = alignedBuffer(stagingBytes)
+	}
 	return s.folder.Sync()
 }
 
-func (s *segments) read(at Place, size uint64, checksum uint32) ([]byte, error) {
+// closelyFollows reports whether one read can take in both a payload and this place.
+func (p Place) closelyFollows(earlier payload) bool {
+	end := earlier.place.offset + earlier.size
+	return p.segment == earlier.place.segment && p.offset >= end && p.offset-end <= 2*pageBytes
+}
+
+func (s *segments) read(p payload) ([]byte, error) {
+	data, err := s.readUnchecked(p.place, p.size)
+	if err != nil {
+		return nil, err
+	}
+	return data, s.verify(p, data)
+}
+
+// check reads payloads that closely follow each other.
+func (s *segments) check(payloads []payload) error {
+	if len(payloads) == 0 {
+		return nil
+	}
+	first, last := payloads[0].place, payloads[len(payloads)-1]
+	data, err := s.readUnchecked(first, last.place.offset+last.size-first.offset)
+	for _, p := range payloads {
+		if err == nil {
+			err = s.verify(p, data[min(p.place.offset-first.offset, uint64(len(data))):])
+		}
+	}
+	return err
+}
+
+func (s *segments) verify(p payload, from []byte) error {
+	if uint64(len(from)) < p.size || crc32.Checksum(from[:p.size], castagnoli) != p.checksum {
+		return fmt.Errorf("%w: %s at byte %d", ErrDamaged, s.name(p.place.segment), p.place.offset)
+	}
+	return nil
+}
+
+// readUnchecked returns fewer bytes if the file ends first.
+func (s *segments) readUnchecked(at Place, size uint64) ([]byte, error) {
 	file, err := s.fs.Open(s.name(at.segment))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, ErrAbsent
@@ -128,10 +201,7 @@ func (s *segments) read(at Place, size uint64, checksum uint32) ([]byte, error) 
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	if n < len(payload) || crc32.Checksum(payload, castagnoli) != checksum {
-		return nil, fmt.Errorf("%w: %s at byte %d", ErrDamaged, s.name(at.segment), at.offset)
-	}
-	return payload, nil
+	return payload[:n], nil
 }
 
 // idle returns the segments that are neither being written nor needed by the Raft log.

@@ -31,7 +31,7 @@ const (
 	keyHead     = 'h'
 	keyFrontier = 'f'
 	keyRecord   = 'r' // + index
-	keyTag      = 't' // + span, tag, index
+	keyTag      = 't' // + span, tag, index; see tags.go
 	keySnapshot = 'c' // + index of its checkpoint
 	keySegment  = 'x' // + segment; the value is one past the last record that needs it
 	keyLog      = 'y' // + Raft index
@@ -84,7 +84,7 @@ func (s *Store) open(logger *slog.Logger, readOnly bool) (*Store, error) {
 	fs, dir := s.fs, s.dir
 	options := &pebble.Options{
 		ReadOnly:           readOnly,
-		FS:                 fs,
+		FS:                 prefillingFS{fs},
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		MemTableSize:       4 << 20,
 		CacheSize:          16 << 20,
@@ -95,6 +95,7 @@ func (s *Store) open(logger *slog.Logger, readOnly bool) (*Store, error) {
 	}
 	// Hashes and signatures make up most of the data.
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	options.Experimental.SpanPolicyFunc = tablesByKind
 	var err error
 	if s.segments, err = openSegments(fs, fs.PathJoin(dir, "payloads")); err != nil {
 		return nil, err
@@ -106,6 +107,17 @@ func (s *Store) open(logger *slog.Logger, readOnly bool) (*Store, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// tablesByKind keeps records, their index and the Raft log in tables of their own. All three only
+// grow at their end, so their tables seldom overlap, and Pebble moves them down without rewriting them.
+func tablesByKind(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
+	for _, kind := range []byte{keyRecord, keyTag, keyTag + 1} {
+		if len(start) == 0 || start[0] < kind {
+			return pebble.SpanPolicy{}, []byte{kind}, nil
+		}
+	}
+	return pebble.SpanPolicy{}, nil, nil
 }
 
 // openPebble takes any failure that is not the system's for damage. Pebble marks only some as corruption, and panics at others.

@@ -49,7 +49,7 @@ func (f *frontier) list() [][]byte {
 // add appends a record, and returns the roots of the subtrees that it completes, from level 0 up.
 func (f *frontier) add(record []byte) []byte {
 	hash, level := tlog.RecordHash(record), 0
-	completed := append([]byte(nil), hash[:]...)
+	completed := append(make([]byte, 0, (1+bits.TrailingZeros64(f.size+1))*hashSize), hash[:]...)
 	for ; f.size>>level&1 == 1; level++ {
 		hash = tlog.NodeHash(f.roots[level], hash)
 		completed = append(completed, hash[:]...)
@@ -199,12 +199,6 @@ func (s *Store) Holds(prefix signing.Tree) (bool, error) {
 		return false, nil
 	}
 	return err == nil && f.tree() == prefix, err
-}
-
-// ProveRecord returns the audit path of a record in the ledger of the given size.
-func (s *Store) ProveRecord(size, index uint64) ([][]byte, error) {
-	proof, err := tlog.ProveRecord(int64(size), int64(index), hashReader{s})
-	return encodeHashes(proof), err
 }
 
 // ProvePrefix returns the consistency proof between two sizes of the ledger. An empty prefix needs none.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -24,14 +23,14 @@ func (s *Store) StartEpoch(next Head, values map[string][]byte) error {
 	s.cuts.Add(1)
 	defer s.cuts.Add(1)
 	var tip frontier
-	var staleTags [][]byte
+	var untag func(*pebble.Batch)
 	if empty {
 		next = Head{}
 	} else {
 		if tip, err = s.frontierAt(next.Size); err != nil {
 			return err
 		}
-		if staleTags, err = s.tagKeysFrom(next.Size); err != nil {
+		if untag, err = s.untagFrom(next.Size); err != nil {
 			return err
 		}
 	}
@@ -42,9 +41,7 @@ func (s *Store) StartEpoch(next Head, values map[string][]byte) error {
 		} else if cut {
 			drop(b, numbered(keyRecord, next.Size), []byte{keyRecord + 1})
 			drop(b, numbered(keySnapshot, next.Size), []byte{keySnapshot + 1})
-		}
-		for _, key := range staleTags {
-			_ = b.Delete(key, nil)
+			untag(b)
 		}
 		for name, value := range values {
 			set(b, metaKey(name), value)
@@ -89,18 +86,6 @@ func (s *Store) removeUnpinned() error {
 		}
 		return err
 	})
-}
-
-func (s *Store) tagKeysFrom(from uint64) (keys [][]byte, err error) {
-	err = s.scan(numbered(keyRecord, from), []byte{keyRecord + 1}, func(key, value []byte) bool {
-		index := binary.BigEndian.Uint64(key[1:])
-		stored, _ := decodeRecord(index, value)
-		for tag := range slices.Chunk(stored.tags, len(Tag{})) {
-			keys = append(keys, tagKey(tag, index))
-		}
-		return true
-	})
-	return keys, err
 }
 
 func dropLedger(b *pebble.Batch) {
