@@ -7,11 +7,12 @@
 package api
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -956,19 +957,21 @@ func (x *Outputs) GetOutputs() [][]byte {
 type Output struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The cursor just after this output.
-	Record    uint64 `protobuf:"varint,1,opt,name=record,proto3" json:"record,omitempty"`
-	Item      uint32 `protobuf:"varint,2,opt,name=item,proto3" json:"item,omitempty"`
-	Replay    uint64 `protobuf:"varint,3,opt,name=replay,proto3" json:"replay,omitempty"`
-	Offset    uint64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
-	Time      int64  `protobuf:"varint,5,opt,name=time,proto3" json:"time,omitempty"`
-	Publisher string `protobuf:"bytes,6,opt,name=publisher,proto3" json:"publisher,omitempty"`
-	// A serialized Notification.
-	Notification []byte          `protobuf:"bytes,7,opt,name=notification,proto3" json:"notification,omitempty"`
-	Replayed     bool            `protobuf:"varint,8,opt,name=replayed,proto3" json:"replayed,omitempty"`
-	Transformed  bool            `protobuf:"varint,9,opt,name=transformed,proto3" json:"transformed,omitempty"`
-	Proof        *PublisherProof `protobuf:"bytes,10,opt,name=proof,proto3" json:"proof,omitempty"`
+	Record      uint64          `protobuf:"varint,1,opt,name=record,proto3" json:"record,omitempty"`
+	Item        uint32          `protobuf:"varint,2,opt,name=item,proto3" json:"item,omitempty"`
+	Replay      uint64          `protobuf:"varint,3,opt,name=replay,proto3" json:"replay,omitempty"`
+	Offset      uint64          `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	Time        int64           `protobuf:"varint,5,opt,name=time,proto3" json:"time,omitempty"`
+	Publisher   string          `protobuf:"bytes,6,opt,name=publisher,proto3" json:"publisher,omitempty"`
+	Replayed    bool            `protobuf:"varint,7,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	Transformed bool            `protobuf:"varint,8,opt,name=transformed,proto3" json:"transformed,omitempty"`
+	Proof       *PublisherProof `protobuf:"bytes,9,opt,name=proof,proto3" json:"proof,omitempty"`
 	// As the last output. It comes with no other field, not even a cursor.
-	End           *End `protobuf:"bytes,11,opt,name=end,proto3" json:"end,omitempty"`
+	End *End `protobuf:"bytes,10,opt,name=end,proto3" json:"end,omitempty"`
+	// These two come last. The salt is that of the published item, or else 16 zeros.
+	Salt []byte `protobuf:"bytes,14,opt,name=salt,proto3" json:"salt,omitempty"`
+	// A serialized Notification.
+	Notification  []byte `protobuf:"bytes,15,opt,name=notification,proto3" json:"notification,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1045,13 +1048,6 @@ func (x *Output) GetPublisher() string {
 	return ""
 }
 
-func (x *Output) GetNotification() []byte {
-	if x != nil {
-		return x.Notification
-	}
-	return nil
-}
-
 func (x *Output) GetReplayed() bool {
 	if x != nil {
 		return x.Replayed
@@ -1080,14 +1076,27 @@ func (x *Output) GetEnd() *End {
 	return nil
 }
 
+func (x *Output) GetSalt() []byte {
+	if x != nil {
+		return x.Salt
+	}
+	return nil
+}
+
+func (x *Output) GetNotification() []byte {
+	if x != nil {
+		return x.Notification
+	}
+	return nil
+}
+
 // A PublisherProof ties a notification to its publisher's own signature.
 type PublisherProof struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Body          []byte                 `protobuf:"bytes,1,opt,name=body,proto3" json:"body,omitempty"`
 	Signature     []byte                 `protobuf:"bytes,2,opt,name=signature,proto3" json:"signature,omitempty"`
-	Salt          []byte                 `protobuf:"bytes,3,opt,name=salt,proto3" json:"salt,omitempty"`
-	Index         uint32                 `protobuf:"varint,4,opt,name=index,proto3" json:"index,omitempty"`
-	Path          [][]byte               `protobuf:"bytes,5,rep,name=path,proto3" json:"path,omitempty"`
+	Index         uint32                 `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
+	Path          [][]byte               `protobuf:"bytes,4,rep,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1132,13 +1141,6 @@ func (x *PublisherProof) GetBody() []byte {
 func (x *PublisherProof) GetSignature() []byte {
 	if x != nil {
 		return x.Signature
-	}
-	return nil
-}
-
-func (x *PublisherProof) GetSalt() []byte {
-	if x != nil {
-		return x.Salt
 	}
 	return nil
 }
@@ -1361,26 +1363,26 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\x06roster\x18\x01 \x01(\v2\x17.tocsin.v1.SignedRosterR\x06roster\x124\n" +
 	"\tagreement\x18\x02 \x01(\v2\x16.tocsin.v1.AttestationR\tagreement\"#\n" +
 	"\aOutputs\x12\x18\n" +
-	"\aoutputs\x18\x01 \x03(\fR\aoutputs\"\xcb\x02\n" +
+	"\aoutputs\x18\x01 \x03(\fR\aoutputs\"\xdf\x02\n" +
 	"\x06Output\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\x04R\x06record\x12\x12\n" +
 	"\x04item\x18\x02 \x01(\rR\x04item\x12\x16\n" +
 	"\x06replay\x18\x03 \x01(\x04R\x06replay\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x04R\x06offset\x12\x12\n" +
 	"\x04time\x18\x05 \x01(\x03R\x04time\x12\x1c\n" +
-	"\tpublisher\x18\x06 \x01(\tR\tpublisher\x12\"\n" +
-	"\fnotification\x18\a \x01(\fR\fnotification\x12\x1a\n" +
-	"\breplayed\x18\b \x01(\bR\breplayed\x12 \n" +
-	"\vtransformed\x18\t \x01(\bR\vtransformed\x12/\n" +
-	"\x05proof\x18\n" +
-	" \x01(\v2\x19.tocsin.v1.PublisherProofR\x05proof\x12 \n" +
-	"\x03end\x18\v \x01(\v2\x0e.tocsin.v1.EndR\x03end\"\x80\x01\n" +
+	"\tpublisher\x18\x06 \x01(\tR\tpublisher\x12\x1a\n" +
+	"\breplayed\x18\a \x01(\bR\breplayed\x12 \n" +
+	"\vtransformed\x18\b \x01(\bR\vtransformed\x12/\n" +
+	"\x05proof\x18\t \x01(\v2\x19.tocsin.v1.PublisherProofR\x05proof\x12 \n" +
+	"\x03end\x18\n" +
+	" \x01(\v2\x0e.tocsin.v1.EndR\x03end\x12\x12\n" +
+	"\x04salt\x18\x0e \x01(\fR\x04salt\x12\"\n" +
+	"\fnotification\x18\x0f \x01(\fR\fnotification\"l\n" +
 	"\x0ePublisherProof\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\x12\x12\n" +
-	"\x04salt\x18\x03 \x01(\fR\x04salt\x12\x14\n" +
-	"\x05index\x18\x04 \x01(\rR\x05index\x12\x12\n" +
-	"\x04path\x18\x05 \x03(\fR\x04path\"5\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\rR\x05index\x12\x12\n" +
+	"\x04path\x18\x04 \x03(\fR\x04path\"5\n" +
 	"\x03End\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\"y\n" +

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -10,9 +11,7 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/signing/notification"
 )
 
@@ -133,7 +132,11 @@ func decodeNotification(channel string, encoded []byte) (Notification, error) {
 	if err := view.Parse(encoded); err != nil {
 		return Notification{}, fmt.Errorf("notification: %w", err)
 	}
-	whole := string(encoded)
+	unsealed := encoded
+	if view.Sealed != nil && cap(encoded)-cap(view.Sealed)+len(view.Sealed) == len(encoded) {
+		unsealed = encoded[:len(encoded)-len(view.Sealed)]
+	}
+	whole := string(unsealed)
 	// The view's fields are tails of encoded, cut to length, so capacity tells where they start.
 	text := func(field []byte) string {
 		if len(field) == 0 {
@@ -162,11 +165,22 @@ func decodeNotification(channel string, encoded []byte) (Notification, error) {
 		}
 	}
 	if view.Sealed != nil {
-		var sealed api.Sealed
-		if err := proto.Unmarshal(view.Sealed, &sealed); err != nil {
-			return Notification{}, fmt.Errorf("sealed: %w", err)
-		}
-		n.Sealed = &Sealed{sealed.Ciphertext, sealed.Recipients}
+		n.Sealed = decodeSealed(view.Sealed)
 	}
 	return n, nil
+}
+
+// decodeSealed reads a serialized api.Sealed that has been checked.
+func decodeSealed(encoded []byte) *Sealed {
+	sealed := new(Sealed)
+	for len(encoded) > 0 {
+		field, _, tagSize := protowire.ConsumeTag(encoded)
+		data, size := protowire.ConsumeBytes(encoded[tagSize:])
+		if encoded = encoded[tagSize+size:]; field == 2 {
+			sealed.Recipients = append(sealed.Recipients, string(data))
+		} else if len(data) > 0 {
+			sealed.Ciphertext = bytes.Clone(data)
+		}
+	}
+	return sealed
 }

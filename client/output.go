@@ -2,7 +2,6 @@ package client
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"errors"
 	"io"
 	"slices"
@@ -25,11 +24,11 @@ var errMalformedOutput = errors.New("it sent a malformed output")
 // An output is an api.Output, read without allocating.
 type output struct {
 	// cursor lacks its generation.
-	cursor                              Cursor
-	offset                              uint64
-	time                                int64
-	publisher, notification, proof, end []byte
-	replayed, transformed               bool
+	cursor                                    Cursor
+	offset                                    uint64
+	time                                      int64
+	publisher, proof, end, salt, notification []byte
+	replayed, transformed                     bool
 }
 
 func (o *output) parse(raw []byte) error {
@@ -68,15 +67,17 @@ func (o *output) parse(raw []byte) error {
 		case 6:
 			o.publisher = data
 		case 7:
-			o.notification = data
-		case 8:
 			o.replayed = number != 0
-		case 9:
+		case 8:
 			o.transformed = number != 0
-		case 10:
+		case 9:
 			o.proof = data
-		case 11:
+		case 10:
 			o.end = data
+		case 14:
+			o.salt = data
+		case 15:
+			o.notification = data
 		}
 	}
 	return nil
@@ -94,10 +95,9 @@ func linkOutputs(chain *signing.Chain, list []byte) ([]tally.Output, error) {
 	outputs := make([]tally.Output, 0, count)
 	var parsed output
 	for raw := range eachItem(list) {
-		if err := parsed.parse(raw); err != nil {
-			return nil, err
+		if parsed.parse(raw) != nil || chain.LinkOutput(raw) != nil {
+			return nil, errMalformedOutput
 		}
-		chain.Link(sha256.Sum256(raw))
 		outputs = append(outputs, tally.Output{Raw: raw, Digest: chain.Digest, Record: parsed.cursor.record, End: parsed.end != nil})
 	}
 	return outputs, nil
@@ -175,7 +175,7 @@ func (d *decoder) checkProof(o *output) (*signing.PublicKey, error) {
 	}
 	publish := d.request.Body.GetPublish()
 	batch := signing.Tree{Size: uint64(publish.Count), Root: signing.Hash(publish.Root)}
-	if len(proof.Salt) != signing.SaltSize || !batch.Includes(uint64(proof.Index), slices.Concat(proof.Salt, o.notification), proof.Path) {
+	if !batch.Includes(uint64(proof.Index), slices.Concat(o.salt, o.notification), proof.Path) {
 		return nil, notAuthentic("offset %d is not what its publisher signed", o.offset)
 	}
 	key := d.request.Key

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/ledger"
+	"github.com/tocsin/tocsin/signing"
 )
 
 const (
@@ -110,7 +111,8 @@ func (e *epoch) committedBlocks() (blocks []ledger.Block, err error) {
 			blocks = append(blocks, ledger.Block{RaftIndex: index})
 			continue
 		}
-		_, own := e.ownBlocks.LoadAndDelete(&entry.Block[0])
+		proposed, _ := e.ownBlocks.LoadAndDelete(&entry.Block[0])
+		own, _ := proposed.([]*signing.Request)
 		block, flaw := ledger.DecodeBlock(index, entry, e.r.config.Cluster.ID, e.roster.Delegation.Generation, own)
 		author := grievance{kind: peerapi.Complaint_KIND_BAD_BLOCK, accused: e.sequencer.AuthorOf(entry.Term)}
 		lead := time.Unix(0, block.Time).Sub(e.r.config.Seams.Now())

@@ -45,7 +45,7 @@ type epoch struct {
 	drainedUntil atomic.Int64
 	proposing    atomic.Bool
 	started      time.Time
-	// ownBlocks holds, by the address of their first byte, blocks whose requests were verified before they were proposed.
+	// ownBlocks holds, by the address of a block's first byte, the verified requests that this broker proposed in it.
 	ownBlocks sync.Map
 
 	// The replica's mu guards the rest.

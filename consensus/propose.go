@@ -99,7 +99,7 @@ func (p *proposer) proposeBlock() bool {
 	block, err := ledger.EncodeBlock(p.r.config.Seams.Now(), requests)
 	var index uint64
 	if err == nil {
-		p.ownBlocks.Store(&block[0], nil)
+		p.ownBlocks.Store(&block[0], requests)
 		index, err = p.sequencer.Propose(block)
 	}
 	if err != nil {

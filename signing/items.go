@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 
+	"golang.org/x/mod/sumdb/tlog"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/tocsin/tocsin/api"
@@ -38,8 +39,15 @@ func NextItem(list []byte) (item, rest []byte, err error) {
 	return item[:len(item):len(item)], list[1+n:], nil
 }
 
+// HashItem returns the hash of a salted notification, as a leaf of its batch's tree.
+func HashItem(item []byte) Hash { return tlog.RecordHash(item) }
+
 // DescribeItems returns the action that publishes a serialized api.Items on a channel.
 func DescribeItems(channel string, items []byte) (*api.Publish, error) {
+	return describeItems(channel, items, func(Hash) {})
+}
+
+func describeItems(channel string, items []byte, leaf func(Hash)) (*api.Publish, error) {
 	var builder rootBuilder
 	for len(items) > 0 {
 		item, rest, err := NextItem(items)
@@ -54,7 +62,9 @@ func DescribeItems(channel string, items []byte) (*api.Publish, error) {
 		case builder.size == MaxItems:
 			return nil, errors.New("too many items")
 		}
-		builder.add(item)
+		hash := HashItem(item)
+		builder.add(hash)
+		leaf(hash)
 		items = rest
 	}
 	tree := builder.tree()

@@ -55,8 +55,8 @@ type rootBuilder struct {
 	subtrees [64]Hash
 }
 
-func (b *rootBuilder) add(leaf []byte) {
-	hash, level := tlog.RecordHash(leaf), 0
+func (b *rootBuilder) add(hash Hash) {
+	level := 0
 	for ; b.size>>level&1 == 1; level++ {
 		hash = tlog.NodeHash(b.subtrees[level], hash)
 	}
@@ -88,7 +88,7 @@ type ItemTree struct {
 func NewItemTree(items [][]byte) *ItemTree {
 	level := make([]Hash, len(items))
 	for i, item := range items {
-		level[i] = tlog.RecordHash(item)
+		level[i] = HashItem(item)
 	}
 	tree := new(ItemTree)
 	for len(level) > 1 {

@@ -62,13 +62,15 @@ func NewStreamID(created time.Time) StreamID {
 // Created returns the time in the id.
 func (id StreamID) Created() time.Time { return time.Unix(0, int64(binary.BigEndian.Uint64(id[:]))) }
 
-// A Request is a parsed api.Request. Treat it as read-only.
+// A Request is a parsed api.Request. Verify it before it is shared, and then treat it as read-only.
 type Request struct {
 	Wire   *api.Request
 	Body   *api.RequestBody
 	Hash   Hash
 	Key    PublicKey
 	Stream StreamID
+	// itemHashes is set once the items are verified.
+	itemHashes []Hash
 }
 
 // SignRequest fills in the body's version and key and signs it. Items go with a Publish.
@@ -114,7 +116,7 @@ func ParseRequest(wire *api.Request) (*Request, error) {
 	}
 	// Unknown fields of the envelope are unsigned and unbounded, so they are left behind.
 	clean := &api.Request{Body: wire.Body, Signature: wire.Signature, Items: wire.Items}
-	return &Request{clean, body, sha256.Sum256(wire.Body), PublicKey(body.Key), StreamID(body.Stream)}, nil
+	return &Request{Wire: clean, Body: body, Hash: sha256.Sum256(wire.Body), Key: PublicKey(body.Key), Stream: StreamID(body.Stream)}, nil
 }
 
 // countEntries counts the values at a path of field numbers without parsing them. It stops where parsing would fail.
@@ -211,15 +213,20 @@ func (r *Request) VerifyItems() error {
 		}
 		return nil
 	}
-	actual, err := DescribeItems(publish.Channel, r.Wire.Items)
+	hashes := make([]Hash, 0, min(int(publish.Count), len(r.Wire.Items)/SaltSize))
+	actual, err := describeItems(publish.Channel, r.Wire.Items, func(hash Hash) { hashes = append(hashes, hash) })
 	if err != nil {
 		return reject(RejectWrongItems, "%v", err)
 	}
 	if actual.Count == 0 || actual.Count != publish.Count || !bytes.Equal(actual.Root, publish.Root) {
 		return reject(RejectWrongItems, "the %d items are not the %d that were signed, or there are none", actual.Count, publish.Count)
 	}
+	r.itemHashes = hashes
 	return nil
 }
+
+// ItemHashes returns the [HashItem] of each item, or nil if they have not been verified. Treat it as read-only.
+func (r *Request) ItemHashes() []Hash { return r.itemHashes }
 
 // Approve signs a serialized api.Command as one of the admins whom it needs.
 func Approve(key *PrivateKey, command []byte) *api.Approval {

@@ -166,8 +166,9 @@ func (v vectors) addReceipt(roster *api.SignedRoster, items [][]byte) {
 func (v vectors) addVouch() {
 	v["subscription"] = encoded(&api.Subscription{Channel: "pub"})
 	v["chain0"] = sum(labelled("chain", make([]byte, 32), v["subscription"]))
-	v["output"] = encoded(&api.Output{Record: 1, Item: 1, Offset: 1, Time: vectorTime, Publisher: "publisher", Notification: v["item0"][16:]})
-	v["chain1"] = sum(v["chain0"], sum(v["output"]))
+	head := encoded(&api.Output{Record: 1, Item: 1, Offset: 1, Time: vectorTime, Publisher: "publisher"})
+	v["output"] = slices.Concat(head, encoded(&api.Output{Salt: v["item0"][:16], Notification: v["item0"][16:]}))
+	v["chain1"] = sum(v["chain0"], sum([]byte{0}, v["item0"]), head)
 	v["reader_secret"], v["broker_secret"], v["nonce"] = sum([]byte("reader")), sum([]byte("broker")), sum([]byte("nonce"))[:16]
 	reader, broker := must(ecdh.X25519().NewPrivateKey(v["reader_secret"])), must(ecdh.X25519().NewPrivateKey(v["broker_secret"]))
 	v["attach"] = encoded(&api.Attach{Version: 1, Cluster: v["cluster_id"], Slot: 2, Subscription: v["subscription"], Digest: v["chain0"], Share: reader.PublicKey().Bytes(), Nonce: v["nonce"]})

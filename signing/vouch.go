@@ -12,30 +12,6 @@ import (
 	"github.com/tocsin/tocsin/api"
 )
 
-// A Chain is a running digest of a subscription's outputs.
-type Chain struct {
-	Count  uint64
-	Digest Hash
-}
-
-// NewChain seeds a chain with a serialized api.Subscription and the cursor that it starts from, if any.
-func NewChain(subscription []byte, cursor *api.Cursor) Chain {
-	var start []byte
-	for _, field := range []uint64{cursor.GetGeneration(), cursor.GetRecord(), uint64(cursor.GetItem()), cursor.GetReplay()} {
-		start = binary.BigEndian.AppendUint64(start, field)
-	}
-	return Chain{Digest: sha256.Sum256(labelChain.message(start, subscription))}
-}
-
-// Link adds one output, given as the SHA-256 of a serialized api.Output.
-// Hashing in two steps lets a broker hash an output once for all its readers.
-func (c *Chain) Link(output Hash) {
-	var pair [2 * len(Hash{})]byte
-	copy(pair[:], c.Digest[:])
-	copy(pair[len(Hash{}):], output[:])
-	c.Count, c.Digest = c.Count+1, sha256.Sum256(pair[:])
-}
-
 // A Session is the key that one broker and one reader share for one attachment.
 type Session struct {
 	key []byte

@@ -17,7 +17,9 @@ func (v vectors) accept(slot int, attach []byte) (*Session, error) {
 func TestVouchVector(t *testing.T) {
 	v := loadVectors()
 	chain := NewChain(v["subscription"], nil)
-	chain.Link(Hash(sum(v["output"])))
+	if err := chain.LinkOutput(v["output"]); err != nil {
+		t.Fatal(err)
+	}
 	session := must(v.accept(2, v["attach"]))
 	vouch := session.Vouch(chain, 2, v["nonce"])
 	if chain != (Chain{1, Hash(v["chain1"])}) || !bytes.Equal(vouch.Mac, v["vouch_mac"]) || !session.VerifyVouch(vouch) {

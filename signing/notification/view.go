@@ -104,9 +104,13 @@ var (
 func scan(encoded []byte, rules []rule, visit func(field protowire.Number, data []byte, bits uint64) error) error {
 	var seen uint
 	for len(encoded) > 0 {
-		field, wireType, n := protowire.ConsumeTag(encoded)
-		if n < 0 {
-			return errTruncated
+		// Every known tag fits one byte.
+		field, wireType := protowire.DecodeTag(uint64(encoded[0]))
+		n := 1
+		if encoded[0] >= 0x80 || field == 0 {
+			if field, wireType, n = protowire.ConsumeTag(encoded); n < 0 {
+				return errTruncated
+			}
 		}
 		if int(field) >= len(rules) || rules[field].shape == unknown || wireType != wireTypes[rules[field].shape] {
 			return fmt.Errorf("field %d is unknown", field)

@@ -1,7 +1,6 @@
 package tally
 
 import (
-	"crypto/sha256"
 	"slices"
 	"testing"
 	"time"
@@ -21,7 +20,7 @@ func tell(texts ...string) story {
 	s := story{chains: []signing.Chain{signing.NewChain(nil, nil)}}
 	for i, text := range texts {
 		chain := s.chains[i]
-		chain.Link(sha256.Sum256([]byte(text)))
+		chain.Link([]byte(text), signing.Hash{})
 		s.chains = append(s.chains, chain)
 		s.outputs = append(s.outputs, Output{Raw: []byte(text), Digest: chain.Digest, Record: uint64(10 * (i + 1)), End: text == "."})
 	}

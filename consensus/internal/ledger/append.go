@@ -126,7 +126,8 @@ func (l *Ledger) Run(ctx context.Context, roster *signing.Roster, blocks []Block
 }
 
 func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft, recorded int) {
-	at := max(block.Time, l.last.Time)
+	at, kept := max(block.Time, l.last.Time), 0
+	drafts = make([]draft, 0, len(block.Requests))
 	for _, placed := range block.Requests {
 		outcome := l.machine.Decide(placed.Request, l.Applied(), time.Unix(0, at))
 		if outcome == nil {
@@ -138,12 +139,18 @@ func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft, re
 		entry.Record.Body, entry.Record.Signature, entry.Record.Outcome = wire.Body, wire.Signature, outcome
 		entry.Request = placed.Request
 		if outcome.Refusal != "" {
-			bare := *placed.Request
-			bare.Wire = &api.Request{Body: wire.Body, Signature: wire.Signature}
-			entry.Request = &bare
+			// It was parsed before, with its items.
+			entry.Request, _ = signing.ParseRequest(&api.Request{Body: wire.Body, Signature: wire.Signature})
 		}
+		kept += entry.Request.Size()
 		l.apply(entry)
 		drafts, recorded = append(drafts, draft{entry, placed.ItemsAt}), recorded+placed.Size()
+	}
+	// Entries stay in memory for a while, and would keep a whole block there for the sake of a few bytes of it.
+	if kept < block.Size/2 {
+		for _, d := range drafts {
+			d.detach()
+		}
 	}
 	return drafts, recorded
 }

@@ -42,10 +42,10 @@ func EncodeBlock(at time.Time, requests []*signing.Request) ([]byte, error) {
 
 var errMalformedBlock = errors.New("the block is malformed")
 
-// DecodeBlock reads a block without copying its requests. Unless the caller made the
-// block itself from verified requests, it verifies them and leaves out those that fail.
+// DecodeBlock reads a block without copying its requests. If the caller made the block itself, own holds
+// the verified requests that it was made from. Otherwise they are verified here, and those that fail are left out.
 // The block is always usable, and the same on every broker; the error is evidence against its leader.
-func DecodeBlock(index uint64, entry store.LogEntry, cluster signing.ClusterID, generation uint64, own bool) (Block, error) {
+func DecodeBlock(index uint64, entry store.LogEntry, cluster signing.ClusterID, generation uint64, own []*signing.Request) (Block, error) {
 	block := Block{RaftIndex: index, Size: len(entry.Block)}
 	var requests []*signing.Request
 	var places []store.Place
@@ -61,7 +61,7 @@ func DecodeBlock(index uint64, entry store.LogEntry, cluster signing.ClusterID, 
 		if field != 2 || data == nil || count > MaxBlockRequests || !decodeRequest(data, wire, &itemsStart) {
 			return false
 		}
-		request, err := signing.ParseRequest(wire)
+		request, err := parseRequest(wire, own, count-1)
 		if err != nil {
 			flaw = err
 		} else {
@@ -73,7 +73,7 @@ func DecodeBlock(index uint64, entry store.LogEntry, cluster signing.ClusterID, 
 		return Block{RaftIndex: index, Size: len(entry.Block)}, errMalformedBlock
 	}
 	verdicts := make([]error, len(requests))
-	if !own {
+	if own == nil {
 		verdicts = signing.VerifyRequests(requests, cluster, generation)
 	}
 	for i, verdict := range verdicts {
@@ -84,6 +84,16 @@ func DecodeBlock(index uint64, entry store.LogEntry, cluster signing.ClusterID, 
 		}
 	}
 	return block, flaw
+}
+
+func parseRequest(wire *api.Request, own []*signing.Request, place int) (*signing.Request, error) {
+	if own == nil {
+		return signing.ParseRequest(wire)
+	}
+	// Pointing into the block lets the bytes that came from the client be freed.
+	request := *own[place]
+	request.Wire = wire
+	return &request, nil
 }
 
 func decodeRequest(encoded []byte, wire *api.Request, itemsStart *int) bool {

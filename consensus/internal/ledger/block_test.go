@@ -40,7 +40,7 @@ func TestARequestThatALeaderAlteredIsLeftOut(t *testing.T) {
 		"items":     func(r *api.Request) { r.Items[len(r.Items)-1]++ },
 		"body":      func(r *api.Request) { r.Body = r.Body[:9] },
 	} {
-		block, flaw := DecodeBlock(2, store.LogEntry{Block: sampleBlock(t, alter)}, signing.ClusterID{}, 1, false)
+		block, flaw := DecodeBlock(2, store.LogEntry{Block: sampleBlock(t, alter)}, signing.ClusterID{}, 1, nil)
 		if flaw == nil || len(block.Requests) != 4 || block.Requests[2].Body.Sequence != 4 || block.Time != 7 {
 			t.Errorf("with altered %s the block has %d requests and the flaw %v", name, len(block.Requests), flaw)
 		}
@@ -50,7 +50,7 @@ func TestARequestThatALeaderAlteredIsLeftOut(t *testing.T) {
 func FuzzDecodeBlock(f *testing.F) {
 	f.Add(sampleBlock(f, func(*api.Request) {}))
 	f.Fuzz(func(t *testing.T, encoded []byte) {
-		block, flaw := DecodeBlock(2, store.LogEntry{Block: encoded}, signing.ClusterID{}, 1, true)
+		block, flaw := DecodeBlock(2, store.LogEntry{Block: encoded}, signing.ClusterID{}, 1, nil)
 		if flaw != nil {
 			return
 		}

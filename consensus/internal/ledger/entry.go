@@ -30,6 +30,13 @@ func (e *Entry) Items() []byte {
 	return e.Request.Wire.Items
 }
 
+// detach gives the entry of a request its own copy of the bytes that it points into.
+func (e *Entry) detach() {
+	request := *e.Request
+	request.Wire = proto.CloneOf(request.Wire)
+	e.Request, e.Record.Body, e.Record.Signature = &request, request.Wire.Body, request.Wire.Signature
+}
+
 func (e *Entry) weight() uint64 {
 	return uint64(recordOverhead + len(e.Record.Body) + len(e.Record.Roster) + len(e.Items()))
 }

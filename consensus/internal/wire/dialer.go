@@ -65,7 +65,7 @@ func (d *Dialer) Connect(roster *signing.Roster) (clients []peerapi.PeerClient, 
 		connection := stale[at]
 		delete(stale, at)
 		if connection == nil {
-			pinned := credentials.NewTLS(signing.PeerTLS(d.identity, signing.Pinned(member.TLSKey)))
+			pinned := gathering{credentials.NewTLS(signing.PeerTLS(d.identity, signing.Pinned(member.TLSKey)))}
 			options := append([]grpc.DialOption{grpc.WithTransportCredentials(pinned)}, d.options...)
 			if connection, err = grpc.NewClient("passthrough:///"+member.PeerAddress, options...); err != nil {
 				return nil, err

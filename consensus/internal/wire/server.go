@@ -32,7 +32,7 @@ func NewServer(identity tls.Certificate, extra []grpc.ServerOption) *grpc.Server
 		SessionTicketsDisabled: true,
 	}
 	return grpc.NewServer(append([]grpc.ServerOption{
-		grpc.Creds(credentials.NewTLS(config)),
+		grpc.Creds(gathering{credentials.NewTLS(config)}),
 		grpc.ForceServerCodecV2(newCodec()),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.InTapHandle(newQuota(callsPerHost).admitCall),

@@ -50,7 +50,7 @@ func appendAttributeKey(key []byte, attribute *notification.Attribute) []byte {
 }
 
 // A Batch is the notifications that one certified record added. Readers share it,
-// so each is parsed, indexed and hashed at most once, and only if some reader needs that.
+// so each is parsed and indexed at most once, and only if some reader needs that.
 type Batch struct {
 	entry   *consensus.Entry
 	channel string
@@ -69,7 +69,6 @@ type Batch struct {
 type item struct {
 	salted   []byte
 	position uint32
-	hash     sharedHash
 }
 
 func (i *item) notification() []byte { return i.salted[signing.SaltSize:] }
@@ -158,6 +157,14 @@ func (b *Batch) Values(field Field) map[string]*[]int32 {
 	return index.values
 }
 
+// hash returns that of an item, if checking the batch has left it behind.
+func (b *Batch) hash(i int) *signing.Hash {
+	if hashes := b.entry.Request.ItemHashes(); hashes != nil {
+		return &hashes[b.items[i].position]
+	}
+	return nil
+}
+
 // proof returns a serialized api.PublisherProof, or nil for a notification that no publisher wrote.
 func (b *Batch) proof(i int) []byte {
 	request := b.entry.Request
@@ -173,10 +180,9 @@ func (b *Batch) proof(i int) []byte {
 	})
 	proof := appendBytes(nil, 1, request.Wire.Body)
 	proof = appendBytes(proof, 2, request.Wire.Signature)
-	proof = appendBytes(proof, 3, b.items[i].salted[:signing.SaltSize])
-	proof = appendNumber(proof, 4, uint64(b.items[i].position))
+	proof = appendNumber(proof, 3, uint64(b.items[i].position))
 	for _, hash := range b.tree.Path(int(b.items[i].position)) {
-		proof = appendBytes(proof, 5, hash)
+		proof = appendBytes(proof, 4, hash)
 	}
 	return proof
 }

@@ -1,9 +1,8 @@
 package feed
 
 import (
-	"crypto/sha256"
+	"encoding/binary"
 	"slices"
-	"sync/atomic"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -25,15 +24,16 @@ type Output struct {
 
 	// author is the publisher, even if a transform hides it.
 	author string
-	// shared is set if every reader that gets the notification as published gets these bytes.
-	shared *sharedHash
+	// salted is the notification as published, unless it is transformed or no publisher wrote it. hash, if set, is its hash.
+	salted []byte
+	hash   *signing.Hash
 }
 
-// appendTo writes fields in order and leaves out zeros. It is spelt out because
-// every broker must give the same bytes, which no protobuf library promises.
-func (o *Output) appendTo(b []byte) []byte {
+// appendHead writes the fields before the salt in order, and leaves out zeros. It is spelt
+// out because every broker must give the same bytes, which no protobuf library promises.
+func (o *Output) appendHead(b []byte) []byte {
 	if o.End != nil {
-		return appendBytes(b, 11, appendBytes(appendBytes(nil, 1, o.End.Reason), 2, o.End.Detail))
+		return appendBytes(b, 10, appendBytes(appendBytes(nil, 1, o.End.Reason), 2, o.End.Detail))
 	}
 	b = appendNumber(b, 1, o.After.Record)
 	b = appendNumber(b, 2, uint64(o.After.Item))
@@ -41,45 +41,32 @@ func (o *Output) appendTo(b []byte) []byte {
 	b = appendNumber(b, 4, o.Offset)
 	b = appendNumber(b, 5, uint64(o.Time))
 	b = appendBytes(b, 6, o.Publisher)
-	b = appendBytes(b, 7, o.Notification)
-	b = appendNumber(b, 8, protowire.EncodeBool(o.Replayed))
-	b = appendNumber(b, 9, protowire.EncodeBool(o.Transformed))
-	return appendBytes(b, 10, o.Proof)
+	b = appendNumber(b, 7, protowire.EncodeBool(o.Replayed))
+	b = appendNumber(b, 8, protowire.EncodeBool(o.Transformed))
+	return appendBytes(b, 9, o.Proof)
 }
 
+// item returns the salt followed by the notification, or nothing for an end.
+func (o *Output) item() []byte {
+	if o.salted != nil || o.End != nil {
+		return o.salted
+	}
+	return append(make([]byte, signing.SaltSize, signing.SaltSize+len(o.Notification)), o.Notification...)
+}
+
+// appendNumber and appendBytes are for fields below 16, whose tag is one byte.
 func appendNumber(b []byte, field protowire.Number, value uint64) []byte {
 	if value == 0 {
 		return b
 	}
-	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), value)
+	return binary.AppendUvarint(append(b, byte(protowire.EncodeTag(field, protowire.VarintType))), value)
 }
 
 func appendBytes[T string | []byte](b []byte, field protowire.Number, value T) []byte {
 	if len(value) == 0 {
 		return b
 	}
-	return append(protowire.AppendVarint(protowire.AppendTag(b, field, protowire.BytesType), uint64(len(value))), value...)
-}
-
-// A sharedHash is filled in by the first reader that needs it.
-type sharedHash struct {
-	state atomic.Uint32
-	hash  signing.Hash
-}
-
-const (
-	hashMissing = iota
-	hashClaimed
-	hashKnown
-)
-
-func (s *sharedHash) known() bool { return s != nil && s.state.Load() == hashKnown }
-
-func (s *sharedHash) offer(hash signing.Hash) {
-	if s != nil && s.state.CompareAndSwap(hashMissing, hashClaimed) {
-		s.hash = hash
-		s.state.Store(hashKnown)
-	}
+	return append(binary.AppendUvarint(append(b, byte(protowire.EncodeTag(field, protowire.BytesType))), uint64(len(value))), value...)
 }
 
 // A Writer links outputs into a chain and, for a source, gathers them as a serialized api.Outputs.
@@ -93,31 +80,41 @@ type Writer struct {
 
 const (
 	// outputOverhead is roughly what an output takes beside its notification and proof.
-	outputOverhead = 48
+	outputOverhead = 64
 	largestGrowth  = 192 << 10
 )
 
 // Add links one output.
 func (w *Writer) Add(output *Output) {
 	w.weight += outputOverhead + len(output.Publisher) + len(output.Notification) + len(output.Proof)
-	known := output.shared.known()
-	if w.Source || !known {
-		w.scratch = output.appendTo(w.scratch[:0])
+	head, item := output.appendHead(w.scratch[:0]), output.item()
+	w.scratch = head
+	if output.hash != nil {
+		w.Chain.Link(head, *output.hash)
+	} else {
+		w.Chain.Link(head, signing.HashItem(item))
 	}
 	if w.Source {
-		// Left to itself, append would copy a full reply five times over as it grew.
-		if need := len(w.scratch) + outputOverhead; cap(w.outputs)-len(w.outputs) < need {
-			w.outputs = slices.Grow(w.outputs, max(need, min(3*len(w.outputs), largestGrowth)))
-		}
-		w.outputs = appendBytes(w.outputs, 1, w.scratch)
+		w.gather(head, item[:min(len(item), signing.SaltSize)], output.Notification)
 	}
-	if known {
-		w.Chain.Link(output.shared.hash)
-		return
+}
+
+func (w *Writer) gather(head, salt, notification []byte) {
+	size := len(head) + fieldSize(salt) + fieldSize(notification)
+	// Left to itself, append would copy a full reply five times over as it grew.
+	if need := size + outputOverhead; cap(w.outputs)-len(w.outputs) < need {
+		w.outputs = slices.Grow(w.outputs, max(need, min(3*len(w.outputs), largestGrowth)))
 	}
-	hash := sha256.Sum256(w.scratch)
-	output.shared.offer(hash)
-	w.Chain.Link(hash)
+	w.outputs = protowire.AppendVarint(protowire.AppendTag(w.outputs, 1, protowire.BytesType), uint64(size))
+	w.outputs = appendBytes(appendBytes(append(w.outputs, head...), 14, salt), 15, notification)
+}
+
+// fieldSize is how much appendBytes adds.
+func fieldSize(value []byte) int {
+	if len(value) == 0 {
+		return 0
+	}
+	return 1 + protowire.SizeBytes(len(value))
 }
 
 // Weight is about the size of the outputs since the last Take. It is the same for a source and a witness.

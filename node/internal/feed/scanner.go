@@ -215,12 +215,11 @@ func (s *scanner) emit(batch *Batch, i int, delivery policy.Delivery, after Plac
 		After: after, Offset: batch.offset(i), Time: batch.entry.Record.Time, Publisher: delivery.Publisher, Notification: delivery.Notification,
 		Replayed: delivery.Replayed, Transformed: delivery.Transformed, author: batch.entry.Record.Outcome.Principal,
 	}
-	switch {
-	case delivery.Transformed:
-	case s.Subscription.Proofs:
-		s.output.Proof = batch.proof(i)
-	case !delivery.Replayed:
-		s.output.shared = &batch.items[i].hash
+	if !delivery.Transformed {
+		s.output.salted, s.output.hash = batch.items[i].salted, batch.hash(i)
+		if s.Subscription.Proofs {
+			s.output.Proof = batch.proof(i)
+		}
 	}
 	return s.host.Deliver(&s.output)
 }

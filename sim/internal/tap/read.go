@@ -1,8 +1,6 @@
 package tap
 
 import (
-	"crypto/sha256"
-
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
@@ -89,7 +87,7 @@ func (s *readStream) deliver(reply *api.ReadReply) (err error) {
 	}
 	batch, _ = s.tap.pass(fault.Message{Body: batch, Outgoing: true}).(*api.Outputs)
 	for _, output := range batch.GetOutputs() {
-		s.chain.Link(sha256.Sum256(output))
+		_ = s.chain.LinkOutput(output) // A client hangs up at an output that has no link.
 	}
 	reply.Outputs = nil
 	if s.attach == nil || s.attach.Source {
