@@ -89,7 +89,7 @@ func (e *epoch) commitLocks() {
 		r.mu.Lock()
 		r.lock, e.votes.committed = lock, lock.Size
 		// Readers ask for `now` through the view, so it shows the lock before any peer can count the commit.
-		r.publishView()
+		r.publishLock()
 		e.vote(signing.Commit, lock.Tree)
 		e.review()
 		r.mu.Unlock()

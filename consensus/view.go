@@ -41,7 +41,7 @@ type View struct {
 	// Fault says why the replica cannot work, or is nil.
 	Fault error
 
-	// Changed is closed when there is a newer view.
+	// Changed is closed when there is a view that differs in more than its Lock.
 	Changed <-chan struct{}
 	// EpochEnded is closed when the replica erases its key for Roster, or stops. Without a key it is closed already.
 	EpochEnded <-chan struct{}
@@ -77,6 +77,15 @@ func (r *Replica) publishView() {
 	r.view.Store(view)
 	if previous != nil {
 		close(previous)
+	}
+}
+
+// publishLock needs mu. It wakes nobody, since nobody waits for a lock.
+func (r *Replica) publishLock() {
+	if view := r.view.Load(); view != nil && !r.starting {
+		newer := *view
+		newer.Lock = r.lock.Wire
+		r.view.Store(&newer)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,8 +23,8 @@ import (
 // The process notes its own pid, as its parent may be killed before it could.
 //
 // Go's monitor thread wakes every 20 µs in a busy process. Brokers that share a few cores would spend a
-// tenth of them on that, so where Linux allows it their timers may be half a millisecond late.
-const launcher = `{ echo 500000 >/proc/self/timerslack_ns; } 2>/dev/null; echo $$ >"$0" && exec "$@"`
+// tenth of them on that, so where Linux allows it their timers may be two milliseconds late.
+const launcher = `{ echo 2000000 >/proc/self/timerslack_ns; } 2>/dev/null; echo $$ >"$0" && exec "$@"`
 
 const (
 	lookAgain = 2 * time.Millisecond
@@ -65,6 +66,8 @@ func (c *Cloud) start(name string, server record) error {
 	command := exec.Command("/bin/sh", "-c", launcher, c.path(name, pidFile),
 		program, "node", "--config", c.path(name, configFile), "--dir", c.path(name, dataDir))
 	command.Stdin, command.Stdout, command.Stderr = lock, log, log
+	// Brokers that each counted on every core would keep waking threads to find the cores taken. The user's own setting comes later, and wins.
+	command.Env = append([]string{"GOMAXPROCS=" + strconv.Itoa(max(1, runtime.GOMAXPROCS(0)/2))}, os.Environ()...)
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: !c.config.Attached}
 	if err := command.Start(); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"runtime"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -12,7 +13,7 @@ const prefillBytes = 256 << 10
 var zeros [pageBytes]byte
 
 // A prefillingFS keeps zeros ahead of the end of each new Pebble log. A sync then has only
-// the data to write, and not the file's size and extents too, which nearly halves its time.
+// the data to write, and not the file's size and extents too.
 // Pebble reads such a tail like that of a log that it has recycled.
 type prefillingFS struct{ vfs.FS }
 
@@ -29,6 +30,15 @@ func (fs prefillingFS) Unwrap() vfs.FS { return fs.FS }
 type prefilledFile struct {
 	vfs.File
 	written, filled int64
+}
+
+// SyncData first lets the broker send what it has ready. With one processor nothing else runs during a sync,
+// and a vote passes through two goroutines, the second of which yields once itself.
+func (f *prefilledFile) SyncData() error {
+	for range 3 {
+		runtime.Gosched()
+	}
+	return f.File.SyncData()
 }
 
 func (f *prefilledFile) Write(data []byte) (int, error) {

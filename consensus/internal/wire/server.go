@@ -17,6 +17,8 @@ const (
 	connectionWindow = 16 << 20
 	bufferBytes      = 128 << 10
 	streamsPerPeer   = 32
+	// streamWorkers spare each append the growing of a new stack. Every peer's two lasting streams take one each.
+	streamWorkers = 16
 	// maxRequestBytes has room for the largest append.
 	maxRequestBytes    = 4<<20 + 64<<10
 	keepaliveInterval  = 10 * time.Second
@@ -45,6 +47,7 @@ func NewServer(identity tls.Certificate, extra []grpc.ServerOption) *grpc.Server
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: keepaliveInterval, Timeout: keepaliveInterval}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second / 2, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
+		grpc.NumStreamWorkers(streamWorkers),
 	}, extra...)...)
 }
 
