@@ -38,6 +38,8 @@ type Tally struct {
 	roster *signing.Roster
 	// votes[slot] ends with the newest.
 	votes [][]*vote
+	// sizes holds those of votes, where a search finds them side by side.
+	sizes [][]uint64
 	// quorums ascend by size.
 	quorums map[signing.Round][]Quorum
 	forged  []bool
@@ -47,7 +49,7 @@ type Tally struct {
 // New returns an empty tally.
 func New(roster *signing.Roster) *Tally {
 	slots := len(roster.Members) + 1
-	return &Tally{roster: roster, votes: make([][]*vote, slots), forged: make([]bool, slots), quorums: map[signing.Round][]Quorum{}}
+	return &Tally{roster: roster, votes: make([][]*vote, slots), sizes: make([][]uint64, slots), forged: make([]bool, slots), quorums: map[signing.Round][]Quorum{}}
 }
 
 // RoundOf returns the round of a vote.
@@ -78,10 +80,11 @@ func (t *Tally) Add(slot int, wire *peerapi.Vote, own bool) bool {
 
 // keep reports whether the vote is new.
 func (t *Tally) keep(slot int, v *vote) bool {
-	for _, earlier := range t.votes[slot] {
-		if earlier.ledger.Size != v.ledger.Size {
+	for i, size := range t.sizes[slot] {
+		if size != v.ledger.Size {
 			continue
 		}
+		earlier := t.votes[slot][i]
 		if earlier.ledger.Root != v.ledger.Root {
 			t.prove(slot, earlier, v)
 		} else if earlier.round == v.round {
@@ -89,9 +92,9 @@ func (t *Tally) keep(slot int, v *vote) bool {
 		}
 	}
 	if len(t.votes[slot]) == votesKept {
-		t.votes[slot] = slices.Delete(t.votes[slot], 0, 1)
+		t.votes[slot], t.sizes[slot] = t.votes[slot][1:], t.sizes[slot][1:]
 	}
-	t.votes[slot] = append(t.votes[slot], v)
+	t.votes[slot], t.sizes[slot] = append(t.votes[slot], v), append(t.sizes[slot], v.ledger.Size)
 	return true
 }
 
@@ -112,8 +115,8 @@ func (t *Tally) check(slot int, v *vote) bool {
 }
 
 func (t *Tally) find(slot int, round signing.Round, ledger signing.Tree) *vote {
-	for _, v := range slices.Backward(t.votes[slot]) {
-		if v.ledger == ledger && v.round == round {
+	for i, size := range slices.Backward(t.sizes[slot]) {
+		if v := t.votes[slot][i]; size == ledger.Size && v.ledger == ledger && v.round == round {
 			return v
 		}
 	}
