@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"iter"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -23,6 +24,7 @@ type batch struct {
 	full bool
 
 	request *signing.Request
+	signed  time.Time
 	// earlier holds its versions with less proof of work, any of which may be the one that is certified.
 	earlier []*signing.Request
 	// rejections holds each slot's latest.

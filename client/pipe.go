@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/tocsin/tocsin/api"
@@ -70,6 +71,7 @@ func (s *sender) carry(ctx context.Context, p *pipe, tell func(pipeEvent)) error
 		}
 	})
 	var roster *signing.Roster
+	var certificate *api.Quorum
 	for {
 		reply, err := stream.Recv()
 		if signed := reply.GetReceipt().GetRoster(); signed != nil {
@@ -77,6 +79,10 @@ func (s *sender) carry(ctx context.Context, p *pipe, tell func(pipeEvent)) error
 		}
 		if err != nil {
 			return err
+		}
+		if receipt := reply.GetReceipt(); receipt != nil {
+			certificate = cmp.Or(receipt.Certificate, certificate)
+			receipt.Certificate = certificate
 		}
 		tell(pipeEvent{pipe: p, reply: reply, roster: roster})
 	}

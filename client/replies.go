@@ -92,11 +92,14 @@ func (s *sender) settle(b *batch, roster *signing.Roster, receipt *api.Receipt) 
 		return errors.New("its receipt is for another request")
 	}
 	for len(s.inFlight) > 0 && s.inFlight[0].finished() {
+		now, signed := time.Now(), s.inFlight[0].signed
 		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
 		s.release()
-		now := time.Now()
-		if !s.everyone {
-			s.client.pace.observe(now.Sub(s.progress), now)
+		if s.everyone {
+			s.calmed = now
+		} else {
+			// What a request lost in an outage says nothing of how busy the cluster is.
+			s.client.pace.observe(now.Sub(later(signed, s.calmed)), now)
 		}
 		s.progress, s.everyone = now, false
 	}

@@ -46,6 +46,8 @@ type sender struct {
 	routes map[int]*route
 	// everyone is set from a sign of trouble until the next receipt.
 	everyone bool
+	// calmed is when that last ended.
+	calmed time.Time
 	// answered is the slot of the last receipt.
 	answered int
 }
@@ -151,8 +153,9 @@ func (s *sender) signReady(ctx context.Context) *halt {
 		if err != nil {
 			return &halt{Unknown, err}
 		}
+		b.signed = time.Now()
 		if s.inFlight = append(s.inFlight, b); len(s.inFlight) == 1 {
-			s.progress = time.Now()
+			s.progress = b.signed
 		}
 	}
 	return nil

@@ -58,7 +58,7 @@ type Machine interface {
 
 	// Standing judges a verified request by the current state. It must be quick.
 	Standing(request *signing.Request) Standing
-	// Tags returns a few labels for a record. They must depend on the entry alone.
+	// Tags returns a few labels for a record. They must depend on the entry alone, and not on its EndsBlock.
 	Tags(entry *Entry) []Tag
 }
 

@@ -22,6 +22,12 @@ type End struct {
 type draft struct {
 	*Entry
 	itemsAt store.Place
+	tags    []store.Tag
+}
+
+// draft asks for the tags at once, while the machine still knows the entry.
+func (l *Ledger) draft(entry *Entry, itemsAt store.Place) draft {
+	return draft{entry, itemsAt, l.machine.Tags(entry)}
 }
 
 // Enter returns the end of the ledger once it holds the roster's whole base, followed by the
@@ -57,7 +63,7 @@ func (l *Ledger) appendRoster(roster *signing.Roster) error {
 	entry.Record.Roster, entry.Roster = signed, roster
 	l.apply(entry)
 	batch := l.store.Extend()
-	if err := l.write(batch, []draft{{Entry: entry}}); err != nil {
+	if err := l.write(batch, []draft{l.draft(entry, store.Place{})}); err != nil {
 		return err
 	}
 	return l.commit(batch, []*Entry{entry})
@@ -104,7 +110,7 @@ func (l *Ledger) Run(ctx context.Context, roster *signing.Roster, blocks []Block
 			if err != nil {
 				return Yield{}, false, err
 			}
-			drafts = append(drafts, draft{Entry: entry})
+			drafts = append(drafts, l.draft(entry, store.Place{}))
 		}
 		if err := l.write(batch, drafts); err != nil {
 			return Yield{}, false, err
@@ -144,7 +150,7 @@ func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft, re
 		}
 		kept += entry.Request.Size()
 		l.apply(entry)
-		drafts, recorded = append(drafts, draft{entry, placed.ItemsAt}), recorded+placed.Size()
+		drafts, recorded = append(drafts, l.draft(entry, placed.ItemsAt)), recorded+placed.Size()
 	}
 	// Entries stay in memory for a while, and would keep a whole block there for the sake of a few bytes of it.
 	if kept < block.Size/2 {
@@ -163,7 +169,7 @@ func (l *Ledger) write(batch *store.Batch, drafts []draft) error {
 		if err != nil {
 			return l.store.Condemn("record %d cannot be encoded: %v", d.Index, err)
 		}
-		batch.Append(record, d.Items(), d.itemsAt, l.machine.Tags(d.Entry))
+		batch.Append(record, d.Items(), d.itemsAt, d.tags)
 	}
 	return nil
 }

@@ -80,8 +80,8 @@ func ParseWhole(cluster *signing.Cluster, index uint64, record, items []byte) (*
 }
 
 const (
-	recentEntries = 8192
-	recentBytes   = 8 << 20
+	recentEntries = 4096
+	recentBytes   = 6 << 20
 )
 
 // recent holds the end of the ledger, which is what nearly all readers want.

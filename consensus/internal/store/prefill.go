@@ -3,6 +3,7 @@ package store
 import (
 	"runtime"
 	"strings"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -35,7 +36,7 @@ type prefilledFile struct {
 // SyncData first lets the broker send what it has ready. With one processor nothing else runs during a sync,
 // and a vote passes through two goroutines, the second of which yields once itself.
 func (f *prefilledFile) SyncData() error {
-	for range 3 {
+	for began, turns := time.Now(), 0; turns < 3 && time.Since(began) < time.Millisecond; turns++ {
 		runtime.Gosched()
 	}
 	return f.File.SyncData()

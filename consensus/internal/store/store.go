@@ -87,7 +87,7 @@ func (s *Store) open(logger *slog.Logger, readOnly bool) (*Store, error) {
 		FS:                 prefillingFS{fs},
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		MemTableSize:       4 << 20,
-		CacheSize:          16 << 20,
+		CacheSize:          12 << 20,
 		Logger:             pebbleLogger{s, logger},
 		EventListener: &pebble.EventListener{
 			DataCorruption: func(info pebble.DataCorruptionInfo) { _ = s.fail(info.Details) },
@@ -95,6 +95,7 @@ func (s *Store) open(logger *slog.Logger, readOnly bool) (*Store, error) {
 	}
 	// Hashes and signatures make up most of the data.
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	options.Levels[0].BlockSize = 16 << 10
 	options.Experimental.SpanPolicyFunc = tablesByKind
 	var err error
 	if s.segments, err = openSegments(fs, fs.PathJoin(dir, "payloads")); err != nil {
@@ -109,8 +110,8 @@ func (s *Store) open(logger *slog.Logger, readOnly bool) (*Store, error) {
 	return s, nil
 }
 
-// tablesByKind keeps records, their index and the Raft log in tables of their own. All three only
-// grow at their end, so their tables seldom overlap, and Pebble moves them down without rewriting them.
+// tablesByKind keeps records, their index and the Raft log in tables of their own. All three grow
+// only at their end, but a table that held some of each would overlap, and so have Pebble rewrite, every older one.
 func tablesByKind(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
 	for _, kind := range []byte{keyRecord, keyTag, keyTag + 1} {
 		if len(start) == 0 || start[0] < kind {

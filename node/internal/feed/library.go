@@ -10,11 +10,11 @@ import (
 const (
 	// sharedRecords is how near the end of the ledger a batch must be to be kept for other readers.
 	sharedRecords = 1024
-	sharedBytes   = 12 << 20
+	sharedBytes   = 8 << 20
 	// Walking this many recent records is cheaper than one look in the index.
 	walkedRecords = 16
 	// The replica keeps more than this many records in memory, unless they are large.
-	peekedRecords = 4096
+	peekedRecords = 3072
 )
 
 // A Ledger gives certified records, as [consensus.Replica] does.
@@ -28,25 +28,30 @@ type Ledger interface {
 type Library struct {
 	Ledger
 
-	mu      sync.Mutex
-	batches map[uint64]*Batch
-	// order lists the keys of batches, oldest first.
-	order  []uint64
+	mu sync.Mutex
+	// A record has the place of its index, modulo their number.
+	places [sharedRecords]sharedBatch
+	weight int
+}
+
+type sharedBatch struct {
+	*Batch
+	index  uint64
 	weight int
 }
 
 // NewLibrary returns a library of the ledger.
 func NewLibrary(ledger Ledger) *Library {
-	return &Library{Ledger: ledger, batches: map[uint64]*Batch{}}
+	return &Library{Ledger: ledger}
 }
 
 // Batch reads a record that holds a request, in a ledger of the given size.
 func (l *Library) Batch(index, size uint64) (*Batch, error) {
 	l.mu.Lock()
-	batch := l.batches[index]
+	shared := l.places[index%sharedRecords]
 	l.mu.Unlock()
-	if batch != nil {
-		return batch, nil
+	if shared.Batch != nil && shared.index == index {
+		return shared.Batch, nil
 	}
 	entry, err := l.Entry(index)
 	if err != nil {
@@ -61,14 +66,15 @@ func (l *Library) Batch(index, size uint64) (*Batch, error) {
 func (l *Library) share(index uint64, batch *Batch) *Batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if first := l.batches[index]; first != nil {
-		return first
+	place := &l.places[index%sharedRecords]
+	if place.Batch != nil && place.index == index {
+		return place.Batch
 	}
-	l.batches[index], l.order, l.weight = batch, append(l.order, index), l.weight+batch.weight()
-	for l.weight > sharedBytes {
-		l.weight -= l.batches[l.order[0]].weight()
-		delete(l.batches, l.order[0])
-		l.order = l.order[1:]
+	l.weight += batch.weight() - place.weight
+	*place = sharedBatch{batch, index, batch.weight()}
+	for oldest := index + 1; l.weight > sharedBytes; oldest++ {
+		l.weight -= l.places[oldest%sharedRecords].weight
+		l.places[oldest%sharedRecords] = sharedBatch{}
 	}
 	return batch
 }

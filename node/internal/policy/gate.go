@@ -19,8 +19,10 @@ type Gate struct {
 
 // Publisher returns the gate for a batch whose record would have the given time. A name
 // that is no principal's stands for an unknown key, whose work the caller has checked.
+// Only the goroutine that feeds the state may call it, and the gate is good until the next call.
 func (s *State) Publisher(channel, principal string, time int64) (*Gate, *Refusal) {
-	g := &Gate{moment: s.moment(never, principal), name: channel}
+	g := &s.gate
+	*g = Gate{moment: s.moment(never, principal), name: channel}
 	if g.channel = g.moment.channels[channel]; g.channel == nil {
 		return nil, refuse(notPermitted, "the policy has no channel %q", channel)
 	}
@@ -28,9 +30,33 @@ func (s *State) Publisher(channel, principal string, time int64) (*Gate, *Refusa
 		return nil, refuse(notPermitted, "channel %q does not admit unknown keys", channel)
 	}
 	g.size = g.moment.Limits(g.moment.principal).Size
-	g.allowed = make([]bool, len(g.channel.publish))
+	g.allowed = s.permissions.of(s.Version(), channel, principal, g.channel)
 	g.scope = expr.Scope{Event: expr.EventFields{Publisher: principal, Time: time}, User: expr.UserFields{Principal: g.moment.principal}, Now: time, Fluents: &g.moment}
 	return g, nil
+}
+
+// maxPermissions bounds the publishers whose permissions are remembered.
+const maxPermissions = 4096
+
+// permissions remembers the rules that have allowed each publisher, for as long as nothing that they read has changed.
+type permissions struct {
+	version uint64
+	allowed map[[2]string][]bool
+}
+
+func (p *permissions) of(version uint64, name, principal string, channel *channel) []bool {
+	if p.allowed == nil || p.version != version || len(p.allowed) > maxPermissions {
+		p.version, p.allowed = version, map[[2]string][]bool{}
+	}
+	allowed := p.allowed[[2]string{name, principal}]
+	if allowed == nil {
+		allowed = make([]bool, len(channel.publish))
+		p.allowed[[2]string{name, principal}] = allowed
+	}
+	for i := range allowed {
+		allowed[i] = allowed[i] && channel.publish[i].allow.Uses&expr.Now == 0
+	}
+	return allowed
 }
 
 // Check returns nil if a valid notification may be published.

@@ -57,7 +57,11 @@ type State struct {
 	mu         sync.RWMutex
 	editions   history[*edition]
 	principals map[string]history[*api.Principal]
-	observed   notification.View
+
+	// These belong to the goroutine that feeds it.
+	observed    notification.View
+	gate        Gate
+	permissions permissions
 }
 
 // An edition is a policy in force, with the stores of its fluents.

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -95,7 +96,7 @@ func (s *Service) Pipeline(stream api.Broker_PipelineServer) error {
 	go func() { received <- s.receiveRequests(stream, out, unanswered) }()
 
 	client := connectionOf(ctx)
-	var sentRoster string
+	var sent *api.Quorum
 	for more := true; more || len(unanswered) > 0; {
 		select {
 		case err := <-received:
@@ -109,11 +110,7 @@ func (s *Service) Pipeline(stream api.Broker_PipelineServer) error {
 			for _, answer := range out.take() {
 				reply := s.reply(client, answer)
 				if receipt := reply.GetReceipt(); receipt != nil {
-					if hash := receipt.Certificate.GetRosterHash(); sentRoster == string(hash) {
-						reply.Result = &api.SubmitReply_Receipt{Receipt: &api.Receipt{Record: receipt.Record, Index: receipt.Index, Path: receipt.Path, Certificate: receipt.Certificate}}
-					} else {
-						sentRoster = string(hash)
-					}
+					reply.Result, sent = &api.SubmitReply_Receipt{Receipt: abridged(receipt, sent)}, receipt.Certificate
 				}
 				if err := stream.Send(reply); err != nil {
 					return err
@@ -125,7 +122,21 @@ func (s *Service) Pipeline(stream api.Broker_PipelineServer) error {
 	return nil
 }
 
+// abridged leaves out the roster and the certificate of a receipt where the one before it had the same.
+func abridged(receipt *api.Receipt, previous *api.Quorum) *api.Receipt {
+	if !bytes.Equal(previous.GetRosterHash(), receipt.Certificate.GetRosterHash()) {
+		return receipt
+	}
+	short := &api.Receipt{Record: receipt.Record, Index: receipt.Index, Path: receipt.Path}
+	if previous != receipt.Certificate {
+		short.Certificate = receipt.Certificate
+	}
+	return short
+}
+
 func (s *Service) receiveRequests(stream api.Broker_PipelineServer, out *outbox, unanswered chan<- struct{}) error {
+	ctx := stream.Context()
+	done := ctx.Done()
 	for {
 		request, err := stream.Recv()
 		if err != nil {
@@ -133,9 +144,9 @@ func (s *Service) receiveRequests(stream api.Broker_PipelineServer, out *outbox,
 		}
 		select {
 		case unanswered <- struct{}{}:
-			s.admit(stream.Context(), request, out)
-		case <-stream.Context().Done():
-			return status.FromContextError(stream.Context().Err()).Err()
+			s.admit(ctx, request, out)
+		case <-done:
+			return status.FromContextError(ctx.Err()).Err()
 		}
 	}
 }

@@ -41,7 +41,7 @@ func (s *Service) Run(ctx context.Context) {
 		case <-view.Changed:
 		case <-poll:
 		case <-review.C:
-			s.reviewWaiting(false)
+			s.reviewWaiting(reviewInterval, false)
 			s.accounts.sweep(s.Now())
 		}
 	}
@@ -57,7 +57,7 @@ func (s *Service) follow(view *consensus.View, current *state.State, size uint64
 		}
 	}
 	if !ok || restored {
-		s.reviewWaiting(restored)
+		s.reviewWaiting(0, restored)
 	}
 	s.readers.advance(feed.Source{Library: s.library, State: current}, horizon, entries, ok)
 }

@@ -254,11 +254,14 @@ func (s *Service) answerAll(removed []*waitingRequest, a answer) {
 	}
 }
 
-// reviewWaiting answers the requests that no new record will. After a rollback it offers
+// reviewWaiting answers the requests that no new record will, among those that have waited for patience. After a rollback it offers
 // the rest again: the replica stopped offering those that had a record in the lost history.
-func (s *Service) reviewWaiting(rolledBack bool) {
+func (s *Service) reviewWaiting(patience time.Duration, rolledBack bool) {
 	now := s.Now()
 	for _, waiting := range s.waiting.list() {
+		if now.Sub(waiting.since).Abs() < patience {
+			continue
+		}
 		if _, _, final := s.judge(waiting.Request); final != nil {
 			s.finish(waiting, *final)
 		} else if now.Sub(waiting.since) > maxWait {

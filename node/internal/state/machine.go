@@ -80,7 +80,7 @@ func (m *Machine) Tags(entry *consensus.Entry) []consensus.Tag {
 	if entry.Request == nil {
 		return nil
 	}
-	tags := []consensus.Tag{RequestTag(entry.Request)}
+	tags := append(make([]consensus.Tag, 0, 3), RequestTag(entry.Request))
 	if entry.Record.Outcome.GetRefusal() != "" {
 		return tags
 	}
@@ -97,5 +97,5 @@ func (m *Machine) Tags(entry *consensus.Entry) []consensus.Tag {
 	case channel == RefreshChannel:
 		return append(tags, ChannelTag(channel), MixedTag(channel))
 	}
-	return append(append(tags, ChannelTag(channel)), m.surveys.of(entry.Request).serviceTags(channel)...)
+	return m.surveys.of(entry.Request).appendServiceTags(append(tags, ChannelTag(channel)), channel)
 }

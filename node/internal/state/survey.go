@@ -32,13 +32,12 @@ func (s *survey) add(view *notification.View) {
 	}
 }
 
-func (s *survey) serviceTags(channel string) []consensus.Tag {
+func (s *survey) appendServiceTags(tags []consensus.Tag, channel string) []consensus.Tag {
 	if len(s.services) > maxServiceTags {
-		return []consensus.Tag{MixedTag(channel)}
+		return append(tags, MixedTag(channel))
 	}
-	tags := make([]consensus.Tag, len(s.services))
-	for i, service := range s.services {
-		tags[i] = ServiceTag(channel, service)
+	for _, service := range s.services {
+		tags = append(tags, ServiceTag(channel, service))
 	}
 	return tags
 }
