@@ -15,7 +15,7 @@ type Batch struct {
 
 	store     *Store
 	tip       frontier
-	records   []*storedRecord
+	records   []storedRecord
 	snapshots map[uint64]*payload
 }
 
@@ -28,7 +28,7 @@ func (s *Store) Extend() *Batch {
 
 // Append adds a record. If its items lie within a block of the Raft log, itemsAt says where.
 func (b *Batch) Append(record, items []byte, itemsAt Place, tags []Tag) {
-	stored := &storedRecord{hashes: b.tip.add(record), items: newPayload(items, itemsAt), record: record}
+	stored := storedRecord{hashes: b.tip.add(record), items: newPayload(items, itemsAt), record: record}
 	stored.tags = make([]byte, 0, len(tags)*len(Tag{}))
 	for _, tag := range tags {
 		stored.tags = append(stored.tags, tag[:]...)
@@ -50,8 +50,8 @@ func (b *Batch) Tree() signing.Tree { return b.tip.tree() }
 func (b *Batch) Commit() error {
 	s := b.store
 	payloads := make([]*payload, 0, len(b.records)+len(b.snapshots))
-	for _, stored := range b.records {
-		payloads = append(payloads, &stored.items)
+	for i := range b.records {
+		payloads = append(payloads, &b.records[i].items)
 	}
 	for _, snapshot := range b.snapshots {
 		payloads = append(payloads, snapshot)
@@ -60,14 +60,23 @@ func (b *Batch) Commit() error {
 		return err
 	}
 	first := b.Head.Size - uint64(len(b.records))
+	runs := packRuns(first, b.records)
+	for _, r := range runs {
+		payloads = append(payloads, new(r.encode()))
+	}
+	encodedRuns := payloads[len(payloads)-len(runs):]
+	if len(runs) > mostInlineRuns {
+		if err := s.spill(encodedRuns, false); err != nil {
+			return err
+		}
+	}
 	err := s.write(pebble.Sync, func(batch *pebble.Batch) {
+		for i, r := range runs {
+			set(batch, numbered(keyRun, r.end()-1), encodedRuns[i].appendTo(nil))
+		}
 		tags := newTagWriter(len(b.records))
-		var value []byte
-		for i, stored := range b.records {
-			index := first + uint64(i)
-			value = stored.appendTo(value[:0])
-			set(batch, numbered(keyRecord, index), value)
-			tags.add(stored.tags, index)
+		for i := range b.records {
+			tags.add(b.records[i].tags, first+uint64(i))
 		}
 		tags.write(batch)
 		for index, snapshot := range b.snapshots {
@@ -82,8 +91,8 @@ func (b *Batch) Commit() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.head, s.tip = b.Head, b.tip
-	for i, stored := range b.records {
-		s.recently.put(first+uint64(i), stored.hashes)
+	for _, r := range runs {
+		s.recently.addRun(r)
 	}
 	return nil
 }

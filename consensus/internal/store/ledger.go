@@ -64,13 +64,22 @@ func (s *Store) loadHead() error {
 	return err
 }
 
-// A storedRecord is the value under keyRecord.
+// A storedRecord is one value of a run.
 type storedRecord struct {
 	// hashes are the roots of the subtrees that end with this record.
 	hashes []byte
 	tags   []byte
 	items  payload
 	record []byte
+}
+
+// size is about what appendTo adds.
+func (r *storedRecord) size() int {
+	size := len(r.hashes) + len(r.tags) + len(r.record) + 24
+	if r.items.place.segment == 0 {
+		size += len(r.items.data)
+	}
+	return size
 }
 
 func (r *storedRecord) appendTo(value []byte) []byte {
@@ -84,34 +93,46 @@ func decodeRecord(index uint64, value []byte) (r storedRecord, ok bool) {
 	r.hashes = d.bytes(uint64((1 + bits.TrailingZeros64(index+1)) * hashSize))
 	r.tags = d.bytes(d.number())
 	r.items = d.payload()
-	r.record = d.rest
+	r.record = slices.Clip(d.rest)
 	return r, !d.broken
 }
 
 func (s *Store) readRecord(index uint64) (storedRecord, error) {
-	value, err := s.get(numbered(keyRecord, index))
+	r, err := s.runOf(index)
 	if err != nil {
 		return storedRecord{}, err
 	}
-	stored, ok := decodeRecord(index, value)
+	return s.recordIn(r, index)
+}
+
+func (s *Store) recordIn(r *run, index uint64) (storedRecord, error) {
+	stored, ok := decodeRecord(index, r.values[index-r.first])
 	if !ok {
 		return stored, s.Condemn("record %d is malformed", index)
 	}
 	return stored, nil
 }
 
-// Read returns a record and, if asked, its items. It gives ErrAbsent outside the ledger.
+// Read returns a record and, if asked, its items. Treat both as read-only. It gives ErrAbsent outside the ledger.
 func (s *Store) Read(index uint64, withItems bool) (record, items []byte, err error) {
+	err = s.expecting(index, func() error {
+		stored, err := s.readRecord(index)
+		if record = stored.record; err == nil && withItems {
+			items, err = s.fetch(stored.items)
+		}
+		return err
+	})
+	return record, items, err
+}
+
+// expecting takes a record that a read finds absent for lost, unless it was erased or taken back under the reader.
+func (s *Store) expecting(index uint64, read func() error) error {
 	cuts, before := s.cuts.Load(), s.Head()
-	stored, err := s.readRecord(index)
-	if err == nil && withItems {
-		items, err = s.fetch(stored.items)
-	}
-	// It is lost, unless it was erased or taken back under the reader.
+	err := read()
 	if errors.Is(err, ErrAbsent) && index < before.Size && index >= s.Head().Floor && cuts%2 == 0 && cuts == s.cuts.Load() {
 		err = s.Condemn("record %d is missing", index)
 	}
-	return stored.record, items, err
+	return err
 }
 
 // Snapshots returns the indexes of the checkpoints whose state is held, ascending.

@@ -2,16 +2,15 @@ package store
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 )
 
 const (
 	// scrubStepBytes is how much a scrub reads between two pauses.
 	scrubStepBytes = 256 << 10
-	// A record and a key count for at least this much, as small ones cost more processor than disk.
-	scrubRecordBytes = 2 << 10
-	scrubKeyBytes    = 128
+	// A run and a key count for at least this much, as small ones cost more processor than disk.
+	scrubRunBytes = 2 << 10
+	scrubKeyBytes = 128
 )
 
 // Scrub reads what the store holds, which checks its checksums, so that damage shows
@@ -44,15 +43,16 @@ func (b *scrubBudget) proceed() bool {
 func (s *Store) scrubRecords(budget *scrubBudget) error {
 	head := s.Head()
 	for index := head.Floor; index < head.Size && budget.proceed(); index = max(index, s.Head().Floor) {
-		end, payloads, err := s.scrubRun(budget, index, head.Size)
-		if err == nil {
-			err = s.use(func() error { return s.segments.check(payloads) })
-		}
-		if errors.Is(err, ErrAbsent) || err == nil && end == index {
-			// Read tells a record that is lost from one that was erased or taken back.
-			end = index + 1
-			_, _, err = s.Read(index, true)
-		}
+		end := index + 1
+		err := s.expecting(index, func() error {
+			r, err := s.loadRun(index)
+			if err != nil {
+				return err
+			}
+			end = r.end()
+			budget.spent += max(r.size, scrubRunBytes)
+			return s.scrubItems(budget, r, index)
+		})
 		if err != nil && !errors.Is(err, ErrAbsent) {
 			return err
 		}
@@ -61,23 +61,28 @@ func (s *Store) scrubRecords(budget *scrubBudget) error {
 	return nil
 }
 
-// scrubRun reads records for as long as they follow each other and their items lie in one segment.
-func (s *Store) scrubRun(budget *scrubBudget, from, to uint64) (end uint64, payloads []payload, err error) {
-	end = from
-	err = s.scan(numbered(keyRecord, from), numbered(keyRecord, to), func(key, value []byte) bool {
-		stored, ok := decodeRecord(end, value)
-		at := stored.items.place
-		if !ok || binary.BigEndian.Uint64(key[1:]) != end || at.segment != 0 && len(payloads) > 0 && !at.closelyFollows(payloads[len(payloads)-1]) {
-			return false
+// scrubItems reads what a run's records have in segments, neighbours together.
+func (s *Store) scrubItems(budget *scrubBudget, r *run, from uint64) error {
+	var neighbours []payload
+	for index := from; index < r.end(); index++ {
+		stored, err := s.recordIn(r, index)
+		if err != nil {
+			return err
 		}
-		if at.segment != 0 {
-			payloads = append(payloads, stored.items)
+		items := stored.items
+		if items.place.segment == 0 {
+			continue
 		}
-		end++
-		budget.spent += max(len(stored.record)+int(stored.items.size), scrubRecordBytes)
-		return budget.spent < scrubStepBytes
-	})
-	return end, payloads, err
+		if n := len(neighbours); n > 0 && (budget.spent >= scrubStepBytes || !items.place.closelyFollows(neighbours[n-1])) {
+			if err := s.use(func() error { return s.segments.check(neighbours) }); err != nil || !budget.proceed() {
+				return err
+			}
+			neighbours = nil
+		}
+		neighbours = append(neighbours, items)
+		budget.spent += int(items.size)
+	}
+	return s.use(func() error { return s.segments.check(neighbours) })
 }
 
 func (s *Store) scrubSnapshots(budget *scrubBudget) error {
@@ -97,7 +102,7 @@ func (s *Store) scrubSnapshots(budget *scrubBudget) error {
 
 // scrubKeys reads everything in Pebble but the records, and the Raft log, which ends with its epoch.
 func (s *Store) scrubKeys(budget *scrubBudget) error {
-	for _, span := range [][2]byte{{0, keyRecord}, {keyRecord + 1, keyLog}} {
+	for _, span := range [][2]byte{{0, keyRun}, {keyRun + 1, keyLog}} {
 		for next := []byte{span[0]}; next != nil && budget.proceed(); {
 			from := next
 			next = nil

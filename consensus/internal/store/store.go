@@ -30,7 +30,7 @@ const (
 	keyMeta     = 'm' // + name
 	keyHead     = 'h'
 	keyFrontier = 'f'
-	keyRecord   = 'r' // + index
+	keyRun      = 'r' // + index of its last record; see runs.go
 	keyTag      = 't' // + span, tag, index; see tags.go
 	keySnapshot = 'c' // + index of its checkpoint
 	keySegment  = 'x' // + segment; the value is one past the last record that needs it
@@ -67,7 +67,7 @@ type Store struct {
 	head     Head
 	tip      frontier
 	erased   frontier
-	recently hashCache
+	recently cache
 }
 
 // Open opens or creates the store in dir. onFault is called once, with the first failure after that.
@@ -113,7 +113,7 @@ func (s *Store) open(logger *slog.Logger, readOnly bool) (*Store, error) {
 // tablesByKind keeps records, their index and the Raft log in tables of their own. All three grow
 // only at their end, but a table that held some of each would overlap, and so have Pebble rewrite, every older one.
 func tablesByKind(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
-	for _, kind := range []byte{keyRecord, keyTag, keyTag + 1} {
+	for _, kind := range []byte{keyRun, keyTag, keyTag + 1} {
 		if len(start) == 0 || start[0] < kind {
 			return pebble.SpanPolicy{}, []byte{kind}, nil
 		}

@@ -57,10 +57,10 @@ func TestTheLedgerMatchesAListThroughCutsErasuresAndCrashes(t *testing.T) {
 		floor, made := 0, 0
 		extend := func(t *rapid.T) {
 			batch := s.Extend()
-			for range rapid.IntRange(1, 6).Draw(t, "records") {
+			for range rapid.IntRange(1, 12).Draw(t, "records") {
 				made++
 				records = append(records, fmt.Append(nil, made))
-				items = append(items, bytes.Repeat([]byte{byte(made)}, rapid.SampledFrom([]int{0, 9, largePayload}).Draw(t, "size")))
+				items = append(items, bytes.Repeat([]byte{byte(made)}, rapid.SampledFrom([]int{0, 9, largePayload - 1, largePayload - 1, largePayload}).Draw(t, "size")))
 				batch.Append(records[len(records)-1], items[len(items)-1], Place{}, []Tag{{byte(made % 3)}})
 			}
 			check(t, batch.Commit())
@@ -221,7 +221,7 @@ func TestAScrubFindsDamageThatNobodyReads(t *testing.T) {
 		"snapshot": func(t *testing.T, s *Store) { flip(t, s.fs, s.segments.name(1), 41*largePayload-1) },
 		"payload":  func(t *testing.T, s *Store) { flip(t, s.fs, s.segments.name(1), 40*largePayload-1) },
 		"segment":  func(t *testing.T, s *Store) { check(t, s.fs.Remove(s.segments.name(1))) },
-		"record":   func(t *testing.T, s *Store) { check(t, s.db.Delete(numbered(keyRecord, 20), nil)) },
+		"record":   func(t *testing.T, s *Store) { check(t, s.db.Delete(numbered(keyRun, 39), nil)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := open(t, vfs.NewMem())

@@ -90,19 +90,20 @@ func (s *Store) Next(tag Tag, from, to uint64) (found uint64, err error) {
 	return found, err
 }
 
-// untagFrom returns what takes the records from `cut` on out of the index.
-func (s *Store) untagFrom(cut uint64) (func(*pebble.Batch), error) {
+// untagFrom returns what takes the records from `cut` up to `end` out of the index.
+func (s *Store) untagFrom(cut, end uint64) (func(*pebble.Batch), error) {
 	var candidates, stale [][]byte
-	err := s.scan(numbered(keyRecord, cut), []byte{keyRecord + 1}, func(key, value []byte) bool {
-		index := binary.BigEndian.Uint64(key[1:])
-		stored, _ := decodeRecord(index, value)
+	for index := cut; index < end; index++ {
+		stored, err := s.readRecord(index)
+		if errors.Is(err, ErrAbsent) {
+			err = s.Condemn("record %d is missing", index)
+		}
+		if err != nil {
+			return nil, err
+		}
 		for tag := range slices.Chunk(stored.tags, len(Tag{})) {
 			candidates = append(candidates, appendTagKey(nil, tag, index))
 		}
-		return true
-	})
-	if err != nil {
-		return nil, err
 	}
 	kept := newTagWriter(0)
 	for _, key := range candidates {

@@ -95,32 +95,6 @@ func (p *Projection) Add(record []byte) { p.frontier.add(record) }
 // Tree returns the ledger so far.
 func (p *Projection) Tree() signing.Tree { return p.frontier.tree() }
 
-// A hashCache remembers, by record, the hashes that were used lately.
-type hashCache struct {
-	young, old map[uint64][]byte
-	// era changes when records are taken back, so that a slow reader cannot put their hashes in again.
-	era int
-}
-
-const hashCacheGeneration = 4096
-
-func (c *hashCache) get(index uint64) []byte {
-	hashes := c.young[index]
-	if hashes == nil {
-		if hashes = c.old[index]; hashes != nil {
-			c.put(index, hashes)
-		}
-	}
-	return hashes
-}
-
-func (c *hashCache) put(index uint64, hashes []byte) {
-	if c.young == nil || len(c.young) >= hashCacheGeneration {
-		c.young, c.old = map[uint64][]byte{}, c.young
-	}
-	c.young[index] = hashes
-}
-
 // subtree returns the root of the nth complete subtree at a level. It is stored with the subtree's last record.
 func (s *Store) subtree(level int, n uint64) (signing.Hash, error) {
 	last := (n+1)<<level - 1
@@ -132,7 +106,7 @@ func (s *Store) subtree(level int, n uint64) (signing.Hash, error) {
 		}
 		return signing.Hash{}, ErrAbsent
 	}
-	hashes, era := s.recently.get(last), s.recently.era
+	hashes, era := s.recently.hashes(last), s.recently.era
 	s.mu.Unlock()
 	if hashes == nil {
 		stored, err := s.readRecord(last)
@@ -142,7 +116,7 @@ func (s *Store) subtree(level int, n uint64) (signing.Hash, error) {
 		hashes = append(hashes, stored.hashes...)
 		s.mu.Lock()
 		if era == s.recently.era {
-			s.recently.put(last, hashes)
+			s.recently.addHashes(last, hashes)
 		}
 		s.mu.Unlock()
 	}

@@ -23,14 +23,19 @@ func (s *Store) StartEpoch(next Head, values map[string][]byte) error {
 	s.cuts.Add(1)
 	defer s.cuts.Add(1)
 	var tip frontier
-	var untag func(*pebble.Batch)
+	var untag, cutRuns func(*pebble.Batch)
 	if empty {
 		next = Head{}
 	} else {
 		if tip, err = s.frontierAt(next.Size); err != nil {
 			return err
 		}
-		if untag, err = s.untagFrom(next.Size); err != nil {
+	}
+	if cut && !empty {
+		if untag, err = s.untagFrom(next.Size, current.Size); err != nil {
+			return err
+		}
+		if cutRuns, err = s.cutRuns(next.Size); err != nil {
 			return err
 		}
 	}
@@ -39,7 +44,7 @@ func (s *Store) StartEpoch(next Head, values map[string][]byte) error {
 		if empty {
 			dropLedger(b)
 		} else if cut {
-			drop(b, numbered(keyRecord, next.Size), []byte{keyRecord + 1})
+			cutRuns(b)
 			drop(b, numbered(keySnapshot, next.Size), []byte{keySnapshot + 1})
 			untag(b)
 		}
@@ -59,7 +64,7 @@ func (s *Store) StartEpoch(next Head, values map[string][]byte) error {
 	defer s.mu.Unlock()
 	s.head, s.tip = next, tip
 	if cut {
-		s.recently = hashCache{era: s.recently.era + 1}
+		s.recently = cache{era: s.recently.era + 1}
 	}
 	if empty {
 		s.erased = frontier{}
@@ -89,7 +94,7 @@ func (s *Store) removeUnpinned() error {
 }
 
 func dropLedger(b *pebble.Batch) {
-	for _, prefix := range []byte{keyFrontier, keyRecord, keyTag, keySnapshot, keySegment} {
+	for _, prefix := range []byte{keyFrontier, keyRun, keyTag, keySnapshot, keySegment} {
 		drop(b, []byte{prefix}, []byte{prefix + 1})
 	}
 }
@@ -123,7 +128,7 @@ func (s *Store) StartAt(floor *Projection, certified bool, checkpoint uint64, st
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.head, s.tip, s.erased = next, floor.frontier, floor.frontier
-	s.recently = hashCache{era: s.recently.era + 1}
+	s.recently = cache{era: s.recently.era + 1}
 	return nil
 }
 
@@ -146,7 +151,7 @@ func (s *Store) Retain(checkpoint, floor uint64) error {
 	s.mu.Unlock()
 	err = s.write(pebble.Sync, func(b *pebble.Batch) {
 		if rises {
-			drop(b, []byte{keyRecord}, numbered(keyRecord, floor))
+			drop(b, []byte{keyRun}, numbered(keyRun, floor))
 			drop(b, []byte{keyTag}, numbered(keyTag, floor>>tagSpanBits))
 			set(b, []byte{keyFrontier}, bytes.Join(erased.list(), nil))
 		}
