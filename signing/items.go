@@ -44,29 +44,32 @@ func HashItem(item []byte) Hash { return tlog.RecordHash(item) }
 
 // DescribeItems returns the action that publishes a serialized api.Items on a channel.
 func DescribeItems(channel string, items []byte) (*api.Publish, error) {
-	return describeItems(channel, items, func(Hash) {})
+	tree, err := treeOfItems(items, func(Hash) {})
+	if err != nil {
+		return nil, err
+	}
+	return &api.Publish{Channel: channel, Count: uint32(tree.Size), Root: tree.Root[:]}, nil
 }
 
-func describeItems(channel string, items []byte, leaf func(Hash)) (*api.Publish, error) {
+func treeOfItems(items []byte, leaf func(Hash)) (Tree, error) {
 	var builder rootBuilder
 	for len(items) > 0 {
 		item, rest, err := NextItem(items)
 		switch {
 		case err != nil:
-			return nil, err
+			return Tree{}, err
 		case len(item) < SaltSize:
-			return nil, errors.New("an item is shorter than its salt")
+			return Tree{}, errors.New("an item is shorter than its salt")
 		case len(items)-len(rest) != 1+protowire.SizeBytes(len(item)):
 			// The root does not cover lengths, so a padded one would give one batch two sizes.
-			return nil, errors.New("an item's length is not in its shortest form")
+			return Tree{}, errors.New("an item's length is not in its shortest form")
 		case builder.size == MaxItems:
-			return nil, errors.New("too many items")
+			return Tree{}, errors.New("too many items")
 		}
 		hash := HashItem(item)
 		builder.add(hash)
 		leaf(hash)
 		items = rest
 	}
-	tree := builder.tree()
-	return &api.Publish{Channel: channel, Count: uint32(tree.Size), Root: tree.Root[:]}, nil
+	return builder.tree(), nil
 }

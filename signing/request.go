@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+	"sync"
 	"time"
 
 	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519"
@@ -98,7 +99,8 @@ func ParseRequest(wire *api.Request) (*Request, error) {
 			MaxBodyBytes, MaxItemsBytes, len(wire.Body), len(wire.Items))
 	}
 	// These are subscribe.subscription.equals, subscribe.subscription.publishers and admin.approvals.
-	if countEntries(wire.GetBody(), 11, 1, 5)+countEntries(wire.GetBody(), 11, 1, 7)+countEntries(wire.GetBody(), 14, 2) > maxListEntries {
+	if encoded := wire.GetBody(); len(encoded) > maxListEntries &&
+		countEntries(encoded, 11, 1, 5)+countEntries(encoded, 11, 1, 7)+countEntries(encoded, 14, 2) > maxListEntries {
 		return nil, reject(RejectOversized, "a request lists at most %d attributes, publishers or approvals", maxListEntries)
 	}
 	body := new(api.RequestBody)
@@ -185,6 +187,8 @@ func VerifyRequests(requests []*Request, cluster ClusterID, generation uint64) [
 // smallestBatch is where batch verification starts to pay.
 const smallestBatch = 4
 
+var batchVerifiers = sync.Pool{New: func() any { return ed25519.NewBatchVerifier() }}
+
 func checkSignatures(requests []*Request) []bool {
 	if len(requests) < smallestBatch {
 		valid := make([]bool, len(requests))
@@ -193,9 +197,14 @@ func checkSignatures(requests []*Request) []bool {
 		}
 		return valid
 	}
-	batch := ed25519.NewBatchVerifierWithCapacity(len(requests))
+	batch := batchVerifiers.Get().(*ed25519.BatchVerifier)
+	defer func() { batchVerifiers.Put(batch.Reset()) }()
+	message := labelRequest.message()
+	labelSize := len(message)
 	for _, r := range requests {
-		knownKeys.AddWithOptions(batch, r.Key[:], labelRequest.message(r.Wire.Body), r.Wire.Signature, zip215)
+		// The verifier hashes the message at once, and keeps none of it.
+		message = append(message[:labelSize], r.Wire.Body...)
+		knownKeys.AddWithOptions(batch, r.Key[:], message, r.Wire.Signature, zip215)
 	}
 	_, valid := batch.Verify(rand.Reader)
 	return valid
@@ -214,12 +223,12 @@ func (r *Request) VerifyItems() error {
 		return nil
 	}
 	hashes := make([]Hash, 0, min(int(publish.Count), len(r.Wire.Items)/SaltSize))
-	actual, err := describeItems(publish.Channel, r.Wire.Items, func(hash Hash) { hashes = append(hashes, hash) })
+	actual, err := treeOfItems(r.Wire.Items, func(hash Hash) { hashes = append(hashes, hash) })
 	if err != nil {
 		return reject(RejectWrongItems, "%v", err)
 	}
-	if actual.Count == 0 || actual.Count != publish.Count || !bytes.Equal(actual.Root, publish.Root) {
-		return reject(RejectWrongItems, "the %d items are not the %d that were signed, or there are none", actual.Count, publish.Count)
+	if actual.Size == 0 || actual.Size != uint64(publish.Count) || !bytes.Equal(actual.Root[:], publish.Root) {
+		return reject(RejectWrongItems, "the %d items are not the %d that were signed, or there are none", actual.Size, publish.Count)
 	}
 	r.itemHashes = hashes
 	return nil

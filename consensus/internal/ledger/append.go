@@ -164,6 +164,7 @@ func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft, re
 // write adds the records of one block to a batch.
 func (l *Ledger) write(batch *store.Batch, drafts []draft) error {
 	drafts[len(drafts)-1].Record.EndsBlock = true
+	batch.Grow(len(drafts))
 	for _, d := range drafts {
 		record, err := proto.MarshalOptions{Deterministic: true}.Marshal(d.Record)
 		if err != nil {

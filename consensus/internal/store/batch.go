@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -25,6 +26,9 @@ func (s *Store) Extend() *Batch {
 	defer s.mu.Unlock()
 	return &Batch{Head: s.head, store: s, tip: s.tip, snapshots: map[uint64]*payload{}}
 }
+
+// Grow makes room for more records.
+func (b *Batch) Grow(records int) { b.records = slices.Grow(b.records, records) }
 
 // Append adds a record. If its items lie within a block of the Raft log, itemsAt says where.
 func (b *Batch) Append(record, items []byte, itemsAt Place, tags []Tag) {
@@ -62,7 +66,7 @@ func (b *Batch) Commit() error {
 	first := b.Head.Size - uint64(len(b.records))
 	runs := packRuns(first, b.records)
 	for _, r := range runs {
-		payloads = append(payloads, new(r.encode()))
+		payloads = append(payloads, new(newPayload(r.data, Place{})))
 	}
 	encodedRuns := payloads[len(payloads)-len(runs):]
 	if len(runs) > mostInlineRuns {

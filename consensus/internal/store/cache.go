@@ -41,9 +41,9 @@ func (c *cache) run(index uint64) *run {
 }
 
 func (c *cache) addRun(r *run) {
-	c.runs, c.runBytes = append(c.runs, r), c.runBytes+r.size
+	c.runs, c.runBytes = append(c.runs, r), c.runBytes+len(r.data)
 	for len(c.runs) > cachedRuns || c.runBytes > cachedRunBytes {
-		c.runBytes -= c.runs[0].size
+		c.runBytes -= len(c.runs[0].data)
 		c.runs[0], c.runs = nil, c.runs[1:]
 	}
 }

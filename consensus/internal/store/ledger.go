@@ -75,7 +75,7 @@ type storedRecord struct {
 
 // size is about what appendTo adds.
 func (r *storedRecord) size() int {
-	size := len(r.hashes) + len(r.tags) + len(r.record) + 24
+	size := len(r.hashes) + len(r.tags) + len(r.record) + 20
 	if r.items.place.segment == 0 {
 		size += len(r.items.data)
 	}

@@ -9,59 +9,57 @@ import (
 )
 
 // Records are stored in runs, each under the index of its last record, since Pebble's work goes by the key.
-// A run is a payload: a count, then each record's length and value.
+// A run is a payload: each record's length and value.
 const (
-	// runBytes is where a run ends, if its batch has not.
-	runBytes = largePayload
+	// runBytes is about where a run ends, if its batch has not. Such a run is a large payload.
+	runBytes = largePayload + largePayload/4
 	// mostInlineRuns is how many runs of a batch are still cheaper in Pebble than with a second sync.
 	mostInlineRuns = 4
 	// The runs that were written or read last stay in memory, for receipts and for readers that go on.
-	cachedRuns     = 192
+	cachedRuns     = 128
 	cachedRunBytes = 3 << 20
 )
 
 // A run is read-only.
 type run struct {
-	first  uint64
+	first uint64
+	data  []byte
+	// values point into data.
 	values [][]byte
-	size   int
 }
 
 func (r *run) end() uint64 { return r.first + uint64(len(r.values)) }
 
-func (r *run) encode() payload {
-	data := binary.AppendUvarint(make([]byte, 0, r.size+4*len(r.values)+4), uint64(len(r.values)))
-	for _, value := range r.values {
-		data = append(binary.AppendUvarint(data, uint64(len(value))), value...)
+// decodeRun takes the index after the run's last record.
+func decodeRun(end uint64, data []byte, capacity int) (*run, bool) {
+	r, d := &run{data: data, values: make([][]byte, 0, capacity)}, decoder{rest: data}
+	for len(d.rest) > 0 && !d.broken {
+		r.values = append(r.values, d.bytes(d.number()))
 	}
-	return newPayload(data, Place{})
+	r.first = end - uint64(len(r.values))
+	return r, !d.broken && r.first < end
 }
 
-func decodeRun(last uint64, data []byte) (*run, bool) {
-	d := decoder{rest: data}
-	count := d.number()
-	if count == 0 || count > last+1 || count > uint64(len(data)) {
-		return nil, false
-	}
-	r := &run{first: last + 1 - count, values: make([][]byte, count), size: len(data)}
-	for i := range r.values {
-		r.values[i] = d.bytes(d.number())
-	}
-	return r, !d.broken
+func appendValue(data, value []byte) []byte {
+	return append(binary.AppendUvarint(data, uint64(len(value))), value...)
 }
 
 // packRuns divides records, of which the first has the given index.
 func packRuns(first uint64, records []storedRecord) (runs []*run) {
+	var value []byte
 	for len(records) > 0 {
-		r := &run{first: first}
-		buffer := make([]byte, 0, min(len(records)*records[0].size(), runBytes+records[0].size()))
-		for ; len(records) > 0 && len(buffer) < runBytes; records = records[1:] {
-			start := len(buffer)
-			buffer = records[0].appendTo(buffer)
-			r.values = append(r.values, buffer[start:])
+		count, size := 0, 0
+		for ; count < len(records) && size < runBytes; count++ {
+			size += records[count].size()
 		}
-		r.size = len(buffer)
-		runs, first = append(runs, r), r.end()
+		data := make([]byte, 0, size)
+		for i := range records[:count] {
+			value = records[i].appendTo(value[:0])
+			data = appendValue(data, value)
+		}
+		first, records = first+uint64(count), records[count:]
+		r, _ := decodeRun(first, data, count) // It has just been encoded.
+		runs = append(runs, r)
 	}
 	return runs
 }
@@ -82,7 +80,7 @@ func (s *Store) loadRun(index uint64) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, ok := decodeRun(last, data)
+	r, ok := decodeRun(last+1, data, 1)
 	switch {
 	case !ok || d.broken:
 		return nil, s.Condemn("the run of records up to %d is malformed", last)
@@ -124,7 +122,11 @@ func (s *Store) cutRuns(cut uint64) (func(*pebble.Batch), error) {
 	return func(batch *pebble.Batch) {
 		drop(batch, numbered(keyRun, cut), []byte{keyRun + 1})
 		if r.first < cut {
-			kept := (&run{first: r.first, values: r.values[:cut-r.first]}).encode()
+			var data []byte
+			for _, value := range r.values[:cut-r.first] {
+				data = appendValue(data, value)
+			}
+			kept := newPayload(data, Place{})
 			set(batch, numbered(keyRun, cut-1), kept.appendTo(nil))
 		}
 	}, nil

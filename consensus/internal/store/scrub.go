@@ -8,9 +8,10 @@ import (
 const (
 	// scrubStepBytes is how much a scrub reads between two pauses.
 	scrubStepBytes = 256 << 10
-	// A run and a key count for at least this much, as small ones cost more processor than disk.
-	scrubRunBytes = 2 << 10
-	scrubKeyBytes = 128
+	// A run, the items of a record and a key count for at least this much, as small ones cost more processor than disk.
+	scrubRunBytes  = 2 << 10
+	scrubItemBytes = 1 << 10
+	scrubKeyBytes  = 128
 )
 
 // Scrub reads what the store holds, which checks its checksums, so that damage shows
@@ -50,7 +51,7 @@ func (s *Store) scrubRecords(budget *scrubBudget) error {
 				return err
 			}
 			end = r.end()
-			budget.spent += max(r.size, scrubRunBytes)
+			budget.spent += max(len(r.data), scrubRunBytes)
 			return s.scrubItems(budget, r, index)
 		})
 		if err != nil && !errors.Is(err, ErrAbsent) {
@@ -80,7 +81,7 @@ func (s *Store) scrubItems(budget *scrubBudget, r *run, from uint64) error {
 			neighbours = nil
 		}
 		neighbours = append(neighbours, items)
-		budget.spent += int(items.size)
+		budget.spent += max(int(items.size), scrubItemBytes)
 	}
 	return s.use(func() error { return s.segments.check(neighbours) })
 }

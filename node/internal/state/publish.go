@@ -10,7 +10,7 @@ import (
 
 func (s *State) decidePublish(request *signing.Request, publisher string, at int64, surveys *surveyCache) *api.Outcome {
 	channel := request.Body.GetPublish().Channel
-	permits, refusal := s.publishingRights(channel, publisher, at)
+	gate, refusal := s.gateFor(channel, publisher, at)
 	if refusal != nil {
 		return refusedByPolicy(refusal)
 	}
@@ -27,8 +27,10 @@ func (s *State) decidePublish(request *signing.Request, publisher string, at int
 		if err != nil {
 			return refuse(RefusedInvalidNotification, "notification %d: %v", i+1, err)
 		}
-		if refusal := permits(&view); refusal != nil {
-			return refuse(refusal.Reason, "notification %d: %s", i+1, refusal.Detail)
+		if gate != nil {
+			if refusal := gate.Check(&view); refusal != nil {
+				return refuse(refusal.Reason, "notification %d: %s", i+1, refusal.Detail)
+			}
 		}
 		survey.add(&view)
 		if len(view.ID) == 0 {
@@ -58,20 +60,17 @@ func (s *State) decidePublish(request *signing.Request, publisher string, at int
 	return outcome
 }
 
-func (s *State) publishingRights(channel, publisher string, at int64) (func(*notification.View) *policy.Refusal, *policy.Refusal) {
+// gateFor returns neither a gate nor a refusal for the canary, which no policy can stop.
+func (s *State) gateFor(channel, publisher string, at int64) (*policy.Gate, *policy.Refusal) {
 	switch {
 	case channel == CanaryChannel && publisher == RefresherPrincipal:
-		return func(*notification.View) *policy.Refusal { return nil }, nil
+		return nil, nil
 	case IsSystem(channel):
 		return nil, &policy.Refusal{Reason: RefusedNotPermitted, Detail: "channels that start with $ are the cluster's own"}
 	case publisher == RefresherPrincipal:
 		return nil, &policy.Refusal{Reason: RefusedNotPermitted, Detail: "the refresher publishes only on " + CanaryChannel}
 	}
-	gate, refusal := s.context.Publisher(channel, publisher, at)
-	if refusal != nil {
-		return nil, refusal
-	}
-	return gate.Check, nil
+	return s.context.Publisher(channel, publisher, at)
 }
 
 func (s *State) applyPublish(entry *consensus.Entry, surveys *surveyCache) {
