@@ -11,7 +11,7 @@ import (
 )
 
 // heartbeatTicks is how many ticks may pass without an update to a peer.
-const heartbeatTicks = 4
+const heartbeatTicks = 6
 
 // A contact is what this broker knows of one peer in this epoch.
 type contact struct {
@@ -21,10 +21,7 @@ type contact struct {
 	// due asks for an update that repeats whatever the peer lacks.
 	due bool
 	// told describes the last update sent.
-	told struct {
-		votes, committed, lock, certificate uint64
-		ticksAgo                            int
-	}
+	told struct{ votes, committed, lock, certificate uint64 }
 }
 
 func (e *epoch) tellAll() {
@@ -95,22 +92,21 @@ func (e *epoch) nextUpdate(slot int, first bool) *peerapi.Update {
 		}
 	}
 	peer.due = false
-	peer.told.votes, peer.told.lock, peer.told.certificate, peer.told.ticksAgo = e.votes.count, lock.Size, certificate.Size, 0
+	peer.told.votes, peer.told.lock, peer.told.certificate = e.votes.count, lock.Size, certificate.Size
 	return update
 }
 
-// remindPeers needs mu. On each tick it asks for an update to every peer that lacks something, or has not heard for a while.
-func (e *epoch) remindPeers() {
+// remindPeers needs mu. On each tick it asks for an update to every peer that lacks something, or to all.
+func (e *epoch) remindPeers(all bool) {
 	lock, certificate := e.tally.Highest(signing.Witness), e.tally.Highest(signing.Commit)
 	for slot, client := range e.peers {
 		if client == nil {
 			continue
 		}
 		peer := &e.contacts[slot]
-		peer.told.ticksAgo++
 		lacks := peer.lock < lock.Size || peer.certificate < max(certificate.Size, e.held.Size)
 		news := peer.told.lock != lock.Size || peer.told.certificate != certificate.Size
-		if lacks || news || certificate.Size < e.held.Size || peer.told.ticksAgo >= heartbeatTicks {
+		if all || lacks || news || certificate.Size < e.held.Size {
 			peer.due = true
 			e.toTell[slot].raise()
 		}

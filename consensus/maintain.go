@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	maintenanceInterval = 250 * time.Millisecond
+	maintenanceInterval = 300 * time.Millisecond
 	// diskReserve is kept free, so that a broker which has stopped taking records can still change epochs and erase.
 	diskReserve = 128 << 20
 
@@ -27,7 +27,7 @@ func (r *Replica) maintain() {
 	r.background.Go(r.scrub)
 	var noted store.Progress
 	var notedCertified uint64
-	for sleep(r.ctx, maintenanceInterval) {
+	for sleepToMultiple(r.ctx, maintenanceInterval) {
 		r.control.Lock()
 		progress, tip := r.progress(), r.tip()
 		r.control.Unlock()
@@ -68,7 +68,7 @@ func (r *Replica) note(progress store.Progress, tip *peerapi.TipReply) {
 
 // watchDisk writes nothing, so it goes on while writes wait for room.
 func (r *Replica) watchDisk() {
-	for sleep(r.ctx, maintenanceInterval) {
+	for sleepToMultiple(r.ctx, maintenanceInterval) {
 		if r.checkDisk() {
 			r.republishView()
 		}

@@ -68,6 +68,9 @@ func (s peerServer) Elect(ctx context.Context, request *peerapi.ElectRequest) (*
 func (s peerServer) Exchange(stream grpc.ClientStreamingServer[peerapi.Update, peerapi.Done]) error {
 	caller := callerKey(stream.Context())
 	rosters := rate.NewLimiter(rostersPerSecond, rostersPerSecond)
+	disconnected := func() {}
+	defer func() { disconnected() }()
+	var heardBy *epoch
 	for {
 		update, err := stream.Recv()
 		if err != nil {
@@ -80,6 +83,9 @@ func (s peerServer) Exchange(stream grpc.ClientStreamingServer[peerapi.Update, p
 		e, slot, err := s.member(caller, update.RosterHash)
 		if err != nil {
 			return err
+		}
+		if e != heardBy {
+			heardBy, disconnected = e, func() { e.sequencer.Disconnected(slot) }
 		}
 		e.hear(slot, update)
 	}

@@ -47,10 +47,10 @@ type watcher struct {
 // watch does an epoch's timed work: resending, catching up, and complaining of what did not happen.
 func (e *epoch) watch() {
 	w := &watcher{epoch: e, interval: e.timeout / 2, heardAt: make([]time.Time, len(e.peers)), quiet: make([]int, len(e.peers))}
-	for sleep(e.ctx, w.interval) {
+	for sleepToMultiple(e.ctx, w.interval) {
 		w.tick++
 		e.r.mu.Lock()
-		e.remindPeers()
+		e.remindPeers(w.tick%heartbeatTicks == 0)
 		w.checkLedger()
 		w.checkPeers()
 		e.review()
@@ -148,7 +148,7 @@ func (e *epoch) keepsUp() bool {
 	defer e.r.mu.Unlock()
 	inTouch := 1
 	for _, peer := range e.contacts {
-		if time.Since(peer.heard) < heartbeatTicks*e.timeout {
+		if time.Since(peer.heard) < (heartbeatTicks+2)*e.timeout/2 {
 			inTouch++
 		}
 	}

@@ -66,7 +66,9 @@ type AppendRequest struct {
 	PreviousTerm  uint64                 `protobuf:"varint,4,opt,name=previous_term,json=previousTerm,proto3" json:"previous_term,omitempty"`
 	CommitIndex   uint64                 `protobuf:"varint,5,opt,name=commit_index,json=commitIndex,proto3" json:"commit_index,omitempty"`
 	// Their indexes run from previous_index+1.
-	Entries       []*LogEntry `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
+	Entries []*LogEntry `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
+	// If set, the leader will be slower with heartbeats for as long as its log ends at this index.
+	RestingAt     uint64 `protobuf:"varint,7,opt,name=resting_at,json=restingAt,proto3" json:"resting_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -141,6 +143,13 @@ func (x *AppendRequest) GetEntries() []*LogEntry {
 		return x.Entries
 	}
 	return nil
+}
+
+func (x *AppendRequest) GetRestingAt() uint64 {
+	if x != nil {
+		return x.RestingAt
+	}
+	return 0
 }
 
 type LogEntry struct {
@@ -1217,7 +1226,7 @@ var File_tocsin_peer_v1_peer_proto protoreflect.FileDescriptor
 const file_tocsin_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"\x19tocsin/peer/v1/peer.proto\x12\x0etocsin.peer.v1\x1a\x16tocsin/v1/ledger.proto\x1a\x17tocsin/v1/request.proto\x1a\x16tocsin/v1/roster.proto\"\x06\n" +
-	"\x04Done\"\xe7\x01\n" +
+	"\x04Done\"\x86\x02\n" +
 	"\rAppendRequest\x12\x1f\n" +
 	"\vroster_hash\x18\x01 \x01(\fR\n" +
 	"rosterHash\x12\x12\n" +
@@ -1225,7 +1234,9 @@ const file_tocsin_peer_v1_peer_proto_rawDesc = "" +
 	"\x0eprevious_index\x18\x03 \x01(\x04R\rpreviousIndex\x12#\n" +
 	"\rprevious_term\x18\x04 \x01(\x04R\fpreviousTerm\x12!\n" +
 	"\fcommit_index\x18\x05 \x01(\x04R\vcommitIndex\x122\n" +
-	"\aentries\x18\x06 \x03(\v2\x18.tocsin.peer.v1.LogEntryR\aentries\"4\n" +
+	"\aentries\x18\x06 \x03(\v2\x18.tocsin.peer.v1.LogEntryR\aentries\x12\x1d\n" +
+	"\n" +
+	"resting_at\x18\a \x01(\x04R\trestingAt\"4\n" +
 	"\bLogEntry\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x14\n" +
 	"\x05block\x18\x02 \x01(\fR\x05block\"K\n" +

@@ -100,13 +100,13 @@ func (g *guard) favour(slot int, term uint64, window time.Duration) bool {
 // wellLed reports whether no honest member has cause for an election. On a starved or
 // cut-off broker it is false, and there terms that others agreed on come as surprises too.
 func (s *Sequencer) wellLed() bool {
-	lately := s.Timeout / 2
+	margin := s.Timeout / 2
 	if s.raft.State() != raft.Leader {
-		return s.Leader() != 0 && time.Since(s.raft.LastContact()) < lately
+		return s.Leader() != 0 && time.Since(s.raft.LastContact()) < s.patience(&s.rest)-margin
 	}
 	heard := 1
 	for _, link := range s.links {
-		if link.sinceHeard() < lately {
+		if link.sinceHeard() < s.patience(&link.rest)-margin {
 			heard++
 		}
 	}

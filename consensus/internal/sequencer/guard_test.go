@@ -40,10 +40,12 @@ type rigPeer struct {
 }
 
 func (p rigPeer) Append(_ context.Context, request *peerapi.AppendRequest, _ ...grpc.CallOption) (*peerapi.AppendReply, error) {
-	if p.onAppend == nil {
-		return nil, errStopped
+	if p.onAppend != nil {
+		if reply := p.onAppend(request); reply != nil {
+			return reply, nil
+		}
 	}
-	return p.onAppend(request), nil
+	return nil, errStopped
 }
 
 func (p rigPeer) Elect(_ context.Context, request *peerapi.ElectRequest, _ ...grpc.CallOption) (*peerapi.ElectReply, error) {

@@ -76,9 +76,16 @@ func (s *Sequencer) Append(ctx context.Context, from int, request *peerapi.Appen
 		command.Entries = append(command.Entries,
 			&raft.Log{Index: request.PreviousIndex + 1 + uint64(i), Term: entry.Term, Type: raft.LogCommand, Data: entry.Block})
 	}
+	rested := s.lasts(&s.rest)
 	response, err := deliver[*raft.AppendEntriesResponse](ctx, s, command)
 	if err != nil {
 		return nil, err
+	}
+	if request.RestingAt > 0 && response.Success {
+		s.hearRest(from, request.Term, request.RestingAt)
+	}
+	if rested && !s.lasts(&s.rest) {
+		s.stir()
 	}
 	return &peerapi.AppendReply{Term: response.Term, LastIndex: response.LastLog, Success: response.Success}, nil
 }

@@ -27,6 +27,8 @@ type link struct {
 	acknowledged uint64
 	rejections   int
 	heard        time.Time
+	// rest is the last that the follower has confirmed.
+	rest rest
 }
 
 // transport carries Raft's calls. It holds and repeats each one until it is answered or
@@ -76,18 +78,26 @@ func (s *Sequencer) backoff(failures int) time.Duration {
 
 func (t transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	s, slot := t.s, slotOf(id)
+	var restingAt uint64
 	if request.PrevLogEntry == 0 && len(request.Entries) == 0 {
-		// Raft would send ten heartbeats a timeout, even beside a stream of entries.
-		s.pause(s.Timeout/3 - s.links[slot].sinceHeard())
+		link := s.links[slot]
+		if !s.awaitHeartbeat(link) && link.holds(request.Term, 1) && s.Host.HasRoom() {
+			// The follower's last answer stands for this one.
+			*response = raft.AppendEntriesResponse{RPCHeader: header(slot), Term: request.Term, Success: true}
+			return nil
+		}
+		if last := s.Log.Last(); link.holds(request.Term, last) {
+			restingAt = last
+		}
 	}
-	previousIndex, previousTerm, rest := request.PrevLogEntry, request.PrevLogTerm, request.Entries
+	previousIndex, previousTerm, left := request.PrevLogEntry, request.PrevLogTerm, request.Entries
 	for {
 		wire := &peerapi.AppendRequest{
 			RosterHash: s.Roster.Hash[:], Term: request.Term, CommitIndex: request.LeaderCommitIndex,
-			PreviousIndex: previousIndex, PreviousTerm: previousTerm,
+			PreviousIndex: previousIndex, PreviousTerm: previousTerm, RestingAt: restingAt,
 		}
 		var err error
-		if wire.Entries, err = s.loadEntries(rest); err != nil {
+		if wire.Entries, err = s.loadEntries(left); err != nil {
 			return errGivenUp
 		}
 		reply, err := s.callAppend(slot, wire)
@@ -95,11 +105,11 @@ func (t transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, request
 			return err
 		}
 		sent := len(wire.Entries)
-		if !reply.Success || sent == len(rest) {
+		if !reply.Success || sent == len(left) {
 			*response = raft.AppendEntriesResponse{RPCHeader: header(slot), Term: reply.Term, LastLog: reply.LastIndex, Success: reply.Success, NoRetryBackoff: true}
 			return nil
 		}
-		previousIndex, previousTerm, rest = rest[sent-1].Index, rest[sent-1].Term, rest[sent:]
+		previousIndex, previousTerm, left = left[sent-1].Index, left[sent-1].Term, left[sent:]
 	}
 }
 
@@ -166,6 +176,9 @@ func (s *Sequencer) vetAppendReply(slot int, request *peerapi.AppendRequest, rep
 	acknowledged, rejections := link.acknowledged, link.rejections
 	link.mu.Unlock()
 	if reply.Success {
+		if request.RestingAt > 0 {
+			link.rest.begin(s.Slot, request.Term, request.RestingAt)
+		}
 		return &peerapi.AppendReply{Term: request.Term, Success: true}
 	}
 	// A follower syncs before it acknowledges. Believing that it lost entries would let it have the log resent for ever.
@@ -184,6 +197,13 @@ func (s *Sequencer) admitHigherTerm(slot int, term uint64) bool {
 		return false
 	}
 	return s.admitTerm(slot, term)
+}
+
+// holds reports whether the follower has acknowledged an entry in this term.
+func (l *link) holds(term, index uint64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.term == term && l.acknowledged >= index
 }
 
 func (l *link) sinceHeard() time.Duration {

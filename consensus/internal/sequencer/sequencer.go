@@ -80,11 +80,14 @@ type Sequencer struct {
 	links    []*link
 	leader   atomic.Int32
 	watching sync.WaitGroup
+	// rest is the last that this member's leader announced.
+	rest    rest
+	stirred chan struct{}
 }
 
 // Start runs Raft until Stop is called or ctx ends.
 func Start(ctx context.Context, config Config) (*Sequencer, error) {
-	s := &Sequencer{Config: config, started: make(chan struct{}), inbox: make(chan raft.RPC)}
+	s := &Sequencer{Config: config, started: make(chan struct{}), inbox: make(chan raft.RPC), stirred: make(chan struct{}, 1)}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.log = newLogStore(s)
 	s.guard = newGuard(len(config.Roster.Members))
@@ -98,10 +101,10 @@ func Start(ctx context.Context, config Config) (*Sequencer, error) {
 	settings.Logger = hclog.NewNullLogger()
 	settings.NoLegacyTelemetry = true
 	settings.LeaderLeaseTimeout = config.Timeout
-	settings.HeartbeatTimeout = s.heartbeatTimeout()
-	settings.ElectionTimeout = s.heartbeatTimeout()
+	settings.HeartbeatTimeout = config.Timeout
+	settings.ElectionTimeout = config.Timeout
 	// Followers hear of commits from the leader's updates. This is only the fallback.
-	settings.CommitTimeout = 2 * config.Timeout
+	settings.CommitTimeout = 10 * config.Timeout
 	settings.MaxAppendEntries = maxAppendEntries
 	settings.SnapshotThreshold = math.MaxUint64
 	settings.SnapshotInterval = 100 * 365 * 24 * time.Hour
@@ -130,46 +133,6 @@ func (s *Sequencer) Stop() {
 	s.cancel()
 	_ = s.raft.Shutdown().Error() // Only closing a transport can fail, and this one has nothing to close.
 	s.watching.Wait()
-}
-
-// heartbeatTimeout is a hair above the lease, which Raft does not let it go below, so that nudge can lower it.
-func (s *Sequencer) heartbeatTimeout() time.Duration { return s.Timeout + time.Nanosecond }
-
-// nudge makes a follower check its leader's silence now. Raft does so when its timeout is lowered.
-func (s *Sequencer) nudge() {
-	settings := s.raft.ReloadableConfig()
-	for _, timeout := range []time.Duration{s.heartbeatTimeout(), s.Timeout} {
-		settings.HeartbeatTimeout = timeout
-		_ = s.raft.ReloadConfig(settings) // Both values are within Raft's bounds.
-	}
-}
-
-// watch follows who leads. It also notices a silent leader after exactly one
-// timeout, where Raft's own random timer takes up to three.
-func (s *Sequencer) watch(observations <-chan raft.Observation) {
-	timer := time.NewTimer(s.Timeout)
-	defer timer.Stop()
-	for {
-		_, id := s.raft.LeaderWithID()
-		if slot := int32(slotOf(id)); s.leader.Swap(slot) != slot {
-			s.log.wake()
-			s.Host.LeaderChanged()
-		}
-		select {
-		case <-s.ctx.Done():
-			return
-		case <-observations:
-		case <-timer.C:
-			left := s.Timeout - time.Since(s.raft.LastContact())
-			if left <= 0 {
-				if s.raft.State() == raft.Follower {
-					s.nudge()
-				}
-				left = s.Timeout / 2
-			}
-			timer.Reset(left)
-		}
-	}
 }
 
 // Leader returns the slot that this member takes for the leader, or 0.
