@@ -73,7 +73,7 @@ func (n *Node) bind(ctx context.Context) net.Listener {
 }
 
 func (n *Node) serveWhileMember(ctx context.Context, listener net.Listener) error {
-	server := grpc.NewServer(append(serve.ServerOptions(n.certificate), n.config.Seams.ServerOptions...)...)
+	server := grpc.NewServer(append(n.service.ServerOptions(n.certificate), n.config.Seams.ServerOptions...)...)
 	checks := health.NewServer()
 	api.RegisterBrokerServer(server, n.service)
 	api.RegisterBackupServer(server, serve.NewBackups(n.service, n.replica))

@@ -13,6 +13,8 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/peer"
+
+	"github.com/tocsin/tocsin/node/internal/intake"
 )
 
 const (
@@ -21,33 +23,45 @@ const (
 	windowBytes          = 4 << 20
 	bufferBytes          = 128 << 10
 	maxCallsOnConnection = 4096
+	// maxConnectionBytes has room for every call of a connection, beside what the broker lets wait for a record.
+	maxConnectionBytes = 128 << 20
+	// maxIntakeBytes has room for every reader that a broker takes, more than twice over.
+	maxIntakeBytes = 512 << 20
 	// A rejection costs the broker a signature, and its sender nothing.
 	rejectionsPerSecond = 100
 	rejectionBurst      = 2000
 )
 
 // ServerOptions returns the options of a server for the service.
-func ServerOptions(certificate func() (*tls.Certificate, error)) []grpc.ServerOption {
+func (s *Service) ServerOptions(certificate func() (*tls.Certificate, error)) []grpc.ServerOption {
 	config := &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() }}
-	return []grpc.ServerOption{
-		grpc.Creds(trackingCredentials{credentials.NewTLS(config)}),
-		grpc.ConnectionTimeout(10 * time.Second),
+	return append(intake.ServerOptions(func(ctx context.Context) *intake.Conn { return connectionOf(ctx).metered }),
+		grpc.Creds(trackingCredentials{credentials.NewTLS(config), s.intake}),
+		grpc.ConnectionTimeout(10*time.Second),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
-		grpc.MaxHeaderListSize(16 << 10),
+		grpc.MaxHeaderListSize(16<<10),
 		grpc.MaxConcurrentStreams(maxCallsOnConnection),
 		grpc.StaticStreamWindowSize(windowBytes),
-		grpc.StaticConnWindowSize(4 * windowBytes),
+		grpc.StaticConnWindowSize(4*windowBytes),
 		grpc.WriteBufferSize(bufferBytes),
 		grpc.WaitForHandlers(true),
 		// When a floating address moves, no reset arrives, so clients have to ping often.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 250 * time.Millisecond, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 30 * time.Second}),
-	}
+	)
+}
+
+func (s *Service) noteEviction(client net.Addr, held int64) {
+	s.metrics.evictions.Inc()
+	s.evictionLog.Do(func() {
+		s.Logger.Warn("closed a client's connection that held too much memory", "client", client.String(), "bytes", held)
+	})
 }
 
 // A connection is what one client's calls share.
 type connection struct {
 	credentials.TLSInfo
+	metered    *intake.Conn
 	rejections *rate.Limiter
 	seats      seats
 	// greetingBytes is the size of the Attaches whose readers are not counted yet.
@@ -59,8 +73,8 @@ type connection struct {
 	allowance allowance
 }
 
-func newConnection(info credentials.TLSInfo) *connection {
-	return &connection{TLSInfo: info, rejections: rate.NewLimiter(rejectionsPerSecond, rejectionBurst), seats: newSeats(1, 1)}
+func newConnection(info credentials.TLSInfo, metered *intake.Conn) *connection {
+	return &connection{TLSInfo: info, metered: metered, rejections: rate.NewLimiter(rejectionsPerSecond, rejectionBurst), seats: newSeats(1, 1)}
 }
 
 func connectionOf(ctx context.Context) *connection {
@@ -69,7 +83,7 @@ func connectionOf(ctx context.Context) *connection {
 			return c
 		}
 	}
-	return newConnection(credentials.TLSInfo{})
+	return newConnection(credentials.TLSInfo{}, nil)
 }
 
 func (c *connection) addReader(limit int) bool {
@@ -91,6 +105,7 @@ func (c *connection) removeReader() {
 // trackingCredentials attach a [connection] to each handshake. A stats handler could too, at a cost for every message.
 type trackingCredentials struct {
 	credentials.TransportCredentials
+	intake *intake.Budget
 }
 
 func (t trackingCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
@@ -99,9 +114,10 @@ func (t trackingCredentials) ServerHandshake(raw net.Conn) (net.Conn, credential
 		return nil, nil, err
 	}
 	tlsInfo, _ := info.(credentials.TLSInfo)
-	return secured, newConnection(tlsInfo), nil
+	metered := t.intake.Meter(secured, raw)
+	return metered, newConnection(tlsInfo, metered), nil
 }
 
 func (t trackingCredentials) Clone() credentials.TransportCredentials {
-	return trackingCredentials{t.TransportCredentials.Clone()}
+	return trackingCredentials{t.TransportCredentials.Clone(), t.intake}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/node/internal/feed"
+	"github.com/tocsin/tocsin/node/internal/intake"
 	"github.com/tocsin/tocsin/node/internal/state"
 )
 
@@ -42,6 +43,7 @@ func checkGreetingSize(request *api.ReadRequest) error {
 
 func (r *reader) beginGreeting(size int) error {
 	r.greetingBytes = int64(size)
+	intake.CallOf(r.ctx).Hold(size)
 	if r.client.greetingBytes.Add(r.greetingBytes) > maxGreetingBytes {
 		r.endGreeting()
 		return errTooManyGreetings
@@ -51,6 +53,7 @@ func (r *reader) beginGreeting(size int) error {
 
 func (r *reader) endGreeting() {
 	r.client.greetingBytes.Add(-r.greetingBytes)
+	intake.CallOf(r.ctx).Release(int(r.greetingBytes))
 	r.greetingBytes = 0
 }
 

@@ -14,6 +14,7 @@ import (
 type metrics struct {
 	requests, rejections, deferrals, ends *prometheus.CounterVec
 	published, vouched, sentBytes         prometheus.Counter
+	evictions                             prometheus.Counter
 	latency                               prometheus.Histogram
 }
 
@@ -32,6 +33,7 @@ func newMetrics(s *Service) *metrics {
 	gauge("waiting_requests", "Requests that this broker has admitted and that have no certified record yet.", s.waiting.count)
 	gauge("readers", "Subscriptions that are attached to this broker.", s.accounts.readerCount)
 	gauge("durable_subscriptions", "Entries in the subscription table.", func() int { return s.Machine.State().DurableCount() })
+	gauge("intake_bytes", "What the calls and messages of all clients are charged.", func() int { return int(s.intake.Held()) })
 	return &metrics{
 		requests:   labelled("requests_total", "Certified requests, by verdict: accepted, or the name of the refusal.", "verdict"),
 		rejections: labelled("rejections_total", "Requests that this broker rejected.", "reason"),
@@ -40,6 +42,7 @@ func newMetrics(s *Service) *metrics {
 		published:  counter("notifications_total", "Certified notifications that were given an offset."),
 		vouched:    counter("vouched_outputs_total", "Outputs that this broker vouched for, as a source or a witness."),
 		sentBytes:  counter("sent_output_bytes_total", "Bytes of outputs that this broker sent as a source."),
+		evictions:  counter("closed_connections_total", "Connections that this broker closed because they held too much memory."),
 		latency: factory.NewHistogram(prometheus.HistogramOpts{
 			Name: prefix + "request_seconds", Help: "Time from admitting a request to its certificate.", Buckets: prometheus.ExponentialBuckets(0.0005, 2, 16),
 		}),

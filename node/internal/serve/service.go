@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -15,6 +16,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
 	"github.com/tocsin/tocsin/node/internal/feed"
+	"github.com/tocsin/tocsin/node/internal/intake"
 	"github.com/tocsin/tocsin/node/internal/state"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -54,6 +56,9 @@ type Service struct {
 	workers  seats
 	metrics  *metrics
 
+	intake      *intake.Budget
+	evictionLog rate.Sometimes
+
 	epochMu sync.Mutex
 	epoch   epoch
 }
@@ -61,6 +66,8 @@ type Service struct {
 // New returns a service, which answers nothing until [Service.Run] is called.
 func New(config Config) *Service {
 	s := &Service{Config: config, library: feed.NewLibrary(config.Replica), workers: newWorkers()}
+	s.intake = intake.NewBudget(intake.Limits{Connection: maxConnectionBytes, Total: maxIntakeBytes}, s.noteEviction)
+	s.evictionLog.Interval = time.Second
 	s.waiting.init()
 	s.accounts.init()
 	s.readers.init()

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/node/internal/intake"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -31,6 +32,8 @@ const (
 	unavailableRetry = 100 * time.Millisecond
 	// maxUnanswered bounds one Pipeline. Past it the broker reads no more until the client does.
 	maxUnanswered = 16384
+	// answerBytes is charged for each of them, since a client that reads no replies leaves their answers here.
+	answerBytes = 256
 )
 
 func deferral(reason string, retryAfter time.Duration, format string, args ...any) *api.Deferral {
@@ -95,7 +98,7 @@ func (s *Service) Pipeline(stream api.Broker_PipelineServer) error {
 	unanswered, received := make(chan struct{}, maxUnanswered), make(chan error, 1)
 	go func() { received <- s.receiveRequests(stream, out, unanswered) }()
 
-	client := connectionOf(ctx)
+	client, call := connectionOf(ctx), intake.CallOf(ctx)
 	var sent *api.Quorum
 	for more := true; more || len(unanswered) > 0; {
 		select {
@@ -115,6 +118,7 @@ func (s *Service) Pipeline(stream api.Broker_PipelineServer) error {
 				if err := stream.Send(reply); err != nil {
 					return err
 				}
+				call.Release(answerBytes)
 				<-unanswered
 			}
 		}
@@ -136,7 +140,7 @@ func abridged(receipt *api.Receipt, previous *api.Quorum) *api.Receipt {
 
 func (s *Service) receiveRequests(stream api.Broker_PipelineServer, out *outbox, unanswered chan<- struct{}) error {
 	ctx := stream.Context()
-	done := ctx.Done()
+	done, call := ctx.Done(), intake.CallOf(ctx)
 	for {
 		request, err := stream.Recv()
 		if err != nil {
@@ -144,6 +148,7 @@ func (s *Service) receiveRequests(stream api.Broker_PipelineServer, out *outbox,
 		}
 		select {
 		case unanswered <- struct{}{}:
+			call.Hold(answerBytes)
 			s.admit(ctx, request, out)
 		case <-done:
 			return status.FromContextError(ctx.Err()).Err()
