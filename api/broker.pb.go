@@ -240,6 +240,96 @@ func (x *Head) GetFault() string {
 	return ""
 }
 
+// Requests holds up to 1,024, of any keys and streams. Each is judged by itself.
+type Requests struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Requests      []*Request             `protobuf:"bytes,1,rep,name=requests,proto3" json:"requests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Requests) Reset() {
+	*x = Requests{}
+	mi := &file_tocsin_v1_broker_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Requests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Requests) ProtoMessage() {}
+
+func (x *Requests) ProtoReflect() protoreflect.Message {
+	mi := &file_tocsin_v1_broker_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Requests.ProtoReflect.Descriptor instead.
+func (*Requests) Descriptor() ([]byte, []int) {
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Requests) GetRequests() []*Request {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+// SubmitReplies holds the replies that were ready together, whichever messages their requests came in.
+type SubmitReplies struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Replies       []*SubmitReply         `protobuf:"bytes,1,rep,name=replies,proto3" json:"replies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubmitReplies) Reset() {
+	*x = SubmitReplies{}
+	mi := &file_tocsin_v1_broker_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubmitReplies) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubmitReplies) ProtoMessage() {}
+
+func (x *SubmitReplies) ProtoReflect() protoreflect.Message {
+	mi := &file_tocsin_v1_broker_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubmitReplies.ProtoReflect.Descriptor instead.
+func (*SubmitReplies) Descriptor() ([]byte, []int) {
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SubmitReplies) GetReplies() []*SubmitReply {
+	if x != nil {
+		return x.Replies
+	}
+	return nil
+}
+
 type SubmitReply struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	RequestHash []byte                 `protobuf:"bytes,1,opt,name=request_hash,json=requestHash,proto3" json:"request_hash,omitempty"`
@@ -260,7 +350,7 @@ type SubmitReply struct {
 
 func (x *SubmitReply) Reset() {
 	*x = SubmitReply{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[3]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -272,7 +362,7 @@ func (x *SubmitReply) String() string {
 func (*SubmitReply) ProtoMessage() {}
 
 func (x *SubmitReply) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[3]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -285,7 +375,7 @@ func (x *SubmitReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitReply.ProtoReflect.Descriptor instead.
 func (*SubmitReply) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{3}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SubmitReply) GetRequestHash() []byte {
@@ -389,7 +479,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[4]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +491,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[4]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,7 +504,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{4}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Rejection) GetWireHash() []byte {
@@ -451,7 +541,7 @@ type Deferral struct {
 
 func (x *Deferral) Reset() {
 	*x = Deferral{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[5]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +553,7 @@ func (x *Deferral) String() string {
 func (*Deferral) ProtoMessage() {}
 
 func (x *Deferral) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[5]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +566,7 @@ func (x *Deferral) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deferral.ProtoReflect.Descriptor instead.
 func (*Deferral) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{5}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Deferral) GetReason() string {
@@ -514,7 +604,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[6]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -526,7 +616,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[6]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -539,7 +629,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{6}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReadRequest) GetStep() isReadRequest_Step {
@@ -628,7 +718,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[7]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +730,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[7]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +743,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{7}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Attach) GetVersion() uint32 {
@@ -750,7 +840,7 @@ type ReaderProof struct {
 
 func (x *ReaderProof) Reset() {
 	*x = ReaderProof{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[8]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +852,7 @@ func (x *ReaderProof) String() string {
 func (*ReaderProof) ProtoMessage() {}
 
 func (x *ReaderProof) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[8]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +865,7 @@ func (x *ReaderProof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReaderProof.ProtoReflect.Descriptor instead.
 func (*ReaderProof) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{8}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReaderProof) GetKey() []byte {
@@ -806,7 +896,7 @@ type ReadReply struct {
 
 func (x *ReadReply) Reset() {
 	*x = ReadReply{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[9]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +908,7 @@ func (x *ReadReply) String() string {
 func (*ReadReply) ProtoMessage() {}
 
 func (x *ReadReply) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[9]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +921,7 @@ func (x *ReadReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadReply.ProtoReflect.Descriptor instead.
 func (*ReadReply) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{9}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReadReply) GetHello() *Hello {
@@ -866,7 +956,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[10]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +968,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[10]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +981,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{10}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Hello) GetRoster() *SignedRoster {
@@ -918,7 +1008,7 @@ type Outputs struct {
 
 func (x *Outputs) Reset() {
 	*x = Outputs{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[11]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1020,7 @@ func (x *Outputs) String() string {
 func (*Outputs) ProtoMessage() {}
 
 func (x *Outputs) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[11]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1033,7 @@ func (x *Outputs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outputs.ProtoReflect.Descriptor instead.
 func (*Outputs) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{11}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Outputs) GetOutputs() [][]byte {
@@ -977,7 +1067,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[12]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -989,7 +1079,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[12]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,7 +1092,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{12}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Output) GetRecord() uint64 {
@@ -1102,7 +1192,7 @@ type PublisherProof struct {
 
 func (x *PublisherProof) Reset() {
 	*x = PublisherProof{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[13]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1204,7 @@ func (x *PublisherProof) String() string {
 func (*PublisherProof) ProtoMessage() {}
 
 func (x *PublisherProof) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[13]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1217,7 @@ func (x *PublisherProof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublisherProof.ProtoReflect.Descriptor instead.
 func (*PublisherProof) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{13}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PublisherProof) GetBody() []byte {
@@ -1169,7 +1259,7 @@ type End struct {
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[14]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1271,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[14]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1284,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{14}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *End) GetReason() string {
@@ -1227,7 +1317,7 @@ type Vouch struct {
 
 func (x *Vouch) Reset() {
 	*x = Vouch{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[15]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1329,7 @@ func (x *Vouch) String() string {
 func (*Vouch) ProtoMessage() {}
 
 func (x *Vouch) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[15]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1342,7 @@ func (x *Vouch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vouch.ProtoReflect.Descriptor instead.
 func (*Vouch) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{15}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Vouch) GetCount() uint64 {
@@ -1312,7 +1402,11 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\tcertified\x18\x04 \x01(\x04R\tcertified\x12\x16\n" +
 	"\x06leader\x18\x05 \x01(\rR\x06leader\x12\x14\n" +
 	"\x05floor\x18\x06 \x01(\x04R\x05floor\x12\x14\n" +
-	"\x05fault\x18\a \x01(\tR\x05fault\"\xc9\x02\n" +
+	"\x05fault\x18\a \x01(\tR\x05fault\":\n" +
+	"\bRequests\x12.\n" +
+	"\brequests\x18\x01 \x03(\v2\x12.tocsin.v1.RequestR\brequests\"A\n" +
+	"\rSubmitReplies\x120\n" +
+	"\areplies\x18\x01 \x03(\v2\x16.tocsin.v1.SubmitReplyR\areplies\"\xc9\x02\n" +
 	"\vSubmitReply\x12!\n" +
 	"\frequest_hash\x18\x01 \x01(\fR\vrequestHash\x12.\n" +
 	"\areceipt\x18\x02 \x01(\v2\x12.tocsin.v1.ReceiptH\x00R\areceipt\x126\n" +
@@ -1390,11 +1484,11 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\fR\x06digest\x12\x1a\n" +
 	"\bposition\x18\x03 \x01(\x04R\bposition\x12\x14\n" +
 	"\x05nonce\x18\x04 \x01(\fR\x05nonce\x12\x10\n" +
-	"\x03mac\x18\x05 \x01(\fR\x03mac2\xf0\x01\n" +
+	"\x03mac\x18\x05 \x01(\fR\x03mac2\xf3\x01\n" +
 	"\x06Broker\x12:\n" +
 	"\x06Status\x12\x18.tocsin.v1.StatusRequest\x1a\x16.tocsin.v1.StatusReply\x124\n" +
-	"\x06Submit\x12\x12.tocsin.v1.Request\x1a\x16.tocsin.v1.SubmitReply\x12:\n" +
-	"\bPipeline\x12\x12.tocsin.v1.Request\x1a\x16.tocsin.v1.SubmitReply(\x010\x01\x128\n" +
+	"\x06Submit\x12\x12.tocsin.v1.Request\x1a\x16.tocsin.v1.SubmitReply\x12=\n" +
+	"\bPipeline\x12\x13.tocsin.v1.Requests\x1a\x18.tocsin.v1.SubmitReplies(\x010\x01\x128\n" +
 	"\x04Read\x12\x16.tocsin.v1.ReadRequest\x1a\x14.tocsin.v1.ReadReply(\x010\x01B%Z#github.com/tocsin/tocsin/apib\x06proto3"
 
 var (
@@ -1409,63 +1503,67 @@ func file_tocsin_v1_broker_proto_rawDescGZIP() []byte {
 	return file_tocsin_v1_broker_proto_rawDescData
 }
 
-var file_tocsin_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_tocsin_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_tocsin_v1_broker_proto_goTypes = []any{
 	(*StatusRequest)(nil),  // 0: tocsin.v1.StatusRequest
 	(*StatusReply)(nil),    // 1: tocsin.v1.StatusReply
 	(*Head)(nil),           // 2: tocsin.v1.Head
-	(*SubmitReply)(nil),    // 3: tocsin.v1.SubmitReply
-	(*Rejection)(nil),      // 4: tocsin.v1.Rejection
-	(*Deferral)(nil),       // 5: tocsin.v1.Deferral
-	(*ReadRequest)(nil),    // 6: tocsin.v1.ReadRequest
-	(*Attach)(nil),         // 7: tocsin.v1.Attach
-	(*ReaderProof)(nil),    // 8: tocsin.v1.ReaderProof
-	(*ReadReply)(nil),      // 9: tocsin.v1.ReadReply
-	(*Hello)(nil),          // 10: tocsin.v1.Hello
-	(*Outputs)(nil),        // 11: tocsin.v1.Outputs
-	(*Output)(nil),         // 12: tocsin.v1.Output
-	(*PublisherProof)(nil), // 13: tocsin.v1.PublisherProof
-	(*End)(nil),            // 14: tocsin.v1.End
-	(*Vouch)(nil),          // 15: tocsin.v1.Vouch
-	(*SignedRoster)(nil),   // 16: tocsin.v1.SignedRoster
-	(*Attestation)(nil),    // 17: tocsin.v1.Attestation
-	(*SignedReport)(nil),   // 18: tocsin.v1.SignedReport
-	(*Quorum)(nil),         // 19: tocsin.v1.Quorum
-	(*Receipt)(nil),        // 20: tocsin.v1.Receipt
-	(*Cursor)(nil),         // 21: tocsin.v1.Cursor
+	(*Requests)(nil),       // 3: tocsin.v1.Requests
+	(*SubmitReplies)(nil),  // 4: tocsin.v1.SubmitReplies
+	(*SubmitReply)(nil),    // 5: tocsin.v1.SubmitReply
+	(*Rejection)(nil),      // 6: tocsin.v1.Rejection
+	(*Deferral)(nil),       // 7: tocsin.v1.Deferral
+	(*ReadRequest)(nil),    // 8: tocsin.v1.ReadRequest
+	(*Attach)(nil),         // 9: tocsin.v1.Attach
+	(*ReaderProof)(nil),    // 10: tocsin.v1.ReaderProof
+	(*ReadReply)(nil),      // 11: tocsin.v1.ReadReply
+	(*Hello)(nil),          // 12: tocsin.v1.Hello
+	(*Outputs)(nil),        // 13: tocsin.v1.Outputs
+	(*Output)(nil),         // 14: tocsin.v1.Output
+	(*PublisherProof)(nil), // 15: tocsin.v1.PublisherProof
+	(*End)(nil),            // 16: tocsin.v1.End
+	(*Vouch)(nil),          // 17: tocsin.v1.Vouch
+	(*SignedRoster)(nil),   // 18: tocsin.v1.SignedRoster
+	(*Attestation)(nil),    // 19: tocsin.v1.Attestation
+	(*SignedReport)(nil),   // 20: tocsin.v1.SignedReport
+	(*Quorum)(nil),         // 21: tocsin.v1.Quorum
 	(*Request)(nil),        // 22: tocsin.v1.Request
+	(*Receipt)(nil),        // 23: tocsin.v1.Receipt
+	(*Cursor)(nil),         // 24: tocsin.v1.Cursor
 }
 var file_tocsin_v1_broker_proto_depIdxs = []int32{
-	16, // 0: tocsin.v1.StatusReply.roster:type_name -> tocsin.v1.SignedRoster
-	17, // 1: tocsin.v1.StatusReply.head:type_name -> tocsin.v1.Attestation
-	18, // 2: tocsin.v1.StatusReply.report:type_name -> tocsin.v1.SignedReport
-	19, // 3: tocsin.v1.Head.lock:type_name -> tocsin.v1.Quorum
-	20, // 4: tocsin.v1.SubmitReply.receipt:type_name -> tocsin.v1.Receipt
-	17, // 5: tocsin.v1.SubmitReply.rejection:type_name -> tocsin.v1.Attestation
-	5,  // 6: tocsin.v1.SubmitReply.deferral:type_name -> tocsin.v1.Deferral
-	16, // 7: tocsin.v1.SubmitReply.roster:type_name -> tocsin.v1.SignedRoster
-	8,  // 8: tocsin.v1.ReadRequest.proof:type_name -> tocsin.v1.ReaderProof
-	21, // 9: tocsin.v1.Attach.cursor:type_name -> tocsin.v1.Cursor
-	20, // 10: tocsin.v1.Attach.receipt:type_name -> tocsin.v1.Receipt
-	10, // 11: tocsin.v1.ReadReply.hello:type_name -> tocsin.v1.Hello
-	15, // 12: tocsin.v1.ReadReply.vouch:type_name -> tocsin.v1.Vouch
-	16, // 13: tocsin.v1.Hello.roster:type_name -> tocsin.v1.SignedRoster
-	17, // 14: tocsin.v1.Hello.agreement:type_name -> tocsin.v1.Attestation
-	13, // 15: tocsin.v1.Output.proof:type_name -> tocsin.v1.PublisherProof
-	14, // 16: tocsin.v1.Output.end:type_name -> tocsin.v1.End
-	0,  // 17: tocsin.v1.Broker.Status:input_type -> tocsin.v1.StatusRequest
-	22, // 18: tocsin.v1.Broker.Submit:input_type -> tocsin.v1.Request
-	22, // 19: tocsin.v1.Broker.Pipeline:input_type -> tocsin.v1.Request
-	6,  // 20: tocsin.v1.Broker.Read:input_type -> tocsin.v1.ReadRequest
-	1,  // 21: tocsin.v1.Broker.Status:output_type -> tocsin.v1.StatusReply
-	3,  // 22: tocsin.v1.Broker.Submit:output_type -> tocsin.v1.SubmitReply
-	3,  // 23: tocsin.v1.Broker.Pipeline:output_type -> tocsin.v1.SubmitReply
-	9,  // 24: tocsin.v1.Broker.Read:output_type -> tocsin.v1.ReadReply
-	21, // [21:25] is the sub-list for method output_type
-	17, // [17:21] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	18, // 0: tocsin.v1.StatusReply.roster:type_name -> tocsin.v1.SignedRoster
+	19, // 1: tocsin.v1.StatusReply.head:type_name -> tocsin.v1.Attestation
+	20, // 2: tocsin.v1.StatusReply.report:type_name -> tocsin.v1.SignedReport
+	21, // 3: tocsin.v1.Head.lock:type_name -> tocsin.v1.Quorum
+	22, // 4: tocsin.v1.Requests.requests:type_name -> tocsin.v1.Request
+	5,  // 5: tocsin.v1.SubmitReplies.replies:type_name -> tocsin.v1.SubmitReply
+	23, // 6: tocsin.v1.SubmitReply.receipt:type_name -> tocsin.v1.Receipt
+	19, // 7: tocsin.v1.SubmitReply.rejection:type_name -> tocsin.v1.Attestation
+	7,  // 8: tocsin.v1.SubmitReply.deferral:type_name -> tocsin.v1.Deferral
+	18, // 9: tocsin.v1.SubmitReply.roster:type_name -> tocsin.v1.SignedRoster
+	10, // 10: tocsin.v1.ReadRequest.proof:type_name -> tocsin.v1.ReaderProof
+	24, // 11: tocsin.v1.Attach.cursor:type_name -> tocsin.v1.Cursor
+	23, // 12: tocsin.v1.Attach.receipt:type_name -> tocsin.v1.Receipt
+	12, // 13: tocsin.v1.ReadReply.hello:type_name -> tocsin.v1.Hello
+	17, // 14: tocsin.v1.ReadReply.vouch:type_name -> tocsin.v1.Vouch
+	18, // 15: tocsin.v1.Hello.roster:type_name -> tocsin.v1.SignedRoster
+	19, // 16: tocsin.v1.Hello.agreement:type_name -> tocsin.v1.Attestation
+	15, // 17: tocsin.v1.Output.proof:type_name -> tocsin.v1.PublisherProof
+	16, // 18: tocsin.v1.Output.end:type_name -> tocsin.v1.End
+	0,  // 19: tocsin.v1.Broker.Status:input_type -> tocsin.v1.StatusRequest
+	22, // 20: tocsin.v1.Broker.Submit:input_type -> tocsin.v1.Request
+	3,  // 21: tocsin.v1.Broker.Pipeline:input_type -> tocsin.v1.Requests
+	8,  // 22: tocsin.v1.Broker.Read:input_type -> tocsin.v1.ReadRequest
+	1,  // 23: tocsin.v1.Broker.Status:output_type -> tocsin.v1.StatusReply
+	5,  // 24: tocsin.v1.Broker.Submit:output_type -> tocsin.v1.SubmitReply
+	4,  // 25: tocsin.v1.Broker.Pipeline:output_type -> tocsin.v1.SubmitReplies
+	11, // 26: tocsin.v1.Broker.Read:output_type -> tocsin.v1.ReadReply
+	23, // [23:27] is the sub-list for method output_type
+	19, // [19:23] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_tocsin_v1_broker_proto_init() }
@@ -1478,24 +1576,24 @@ func file_tocsin_v1_broker_proto_init() {
 	file_tocsin_v1_request_proto_init()
 	file_tocsin_v1_roster_proto_init()
 	file_tocsin_v1_subscription_proto_init()
-	file_tocsin_v1_broker_proto_msgTypes[3].OneofWrappers = []any{
+	file_tocsin_v1_broker_proto_msgTypes[5].OneofWrappers = []any{
 		(*SubmitReply_Receipt)(nil),
 		(*SubmitReply_Rejection)(nil),
 		(*SubmitReply_Deferral)(nil),
 	}
-	file_tocsin_v1_broker_proto_msgTypes[6].OneofWrappers = []any{
+	file_tocsin_v1_broker_proto_msgTypes[8].OneofWrappers = []any{
 		(*ReadRequest_Attach)(nil),
 		(*ReadRequest_Proof)(nil),
 		(*ReadRequest_Nonce)(nil),
 	}
-	file_tocsin_v1_broker_proto_msgTypes[7].OneofWrappers = []any{}
+	file_tocsin_v1_broker_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tocsin_v1_broker_proto_rawDesc), len(file_tocsin_v1_broker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

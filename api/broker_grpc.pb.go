@@ -35,7 +35,7 @@ type BrokerClient interface {
 	// Submit answers when the request is certified or rejected. Calling it again is safe.
 	Submit(ctx context.Context, in *Request, opts ...grpc.CallOption) (*SubmitReply, error)
 	// Pipeline is Submit for many requests in flight. Replies name their request.
-	Pipeline(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Request, SubmitReply], error)
+	Pipeline(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Requests, SubmitReplies], error)
 	// Read delivers one subscription until the epoch ends.
 	Read(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReadRequest, ReadReply], error)
 }
@@ -68,18 +68,18 @@ func (c *brokerClient) Submit(ctx context.Context, in *Request, opts ...grpc.Cal
 	return out, nil
 }
 
-func (c *brokerClient) Pipeline(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Request, SubmitReply], error) {
+func (c *brokerClient) Pipeline(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Requests, SubmitReplies], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Broker_ServiceDesc.Streams[0], Broker_Pipeline_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[Request, SubmitReply]{ClientStream: stream}
+	x := &grpc.GenericClientStream[Requests, SubmitReplies]{ClientStream: stream}
 	return x, nil
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Broker_PipelineClient = grpc.BidiStreamingClient[Request, SubmitReply]
+type Broker_PipelineClient = grpc.BidiStreamingClient[Requests, SubmitReplies]
 
 func (c *brokerClient) Read(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReadRequest, ReadReply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -104,7 +104,7 @@ type BrokerServer interface {
 	// Submit answers when the request is certified or rejected. Calling it again is safe.
 	Submit(context.Context, *Request) (*SubmitReply, error)
 	// Pipeline is Submit for many requests in flight. Replies name their request.
-	Pipeline(grpc.BidiStreamingServer[Request, SubmitReply]) error
+	Pipeline(grpc.BidiStreamingServer[Requests, SubmitReplies]) error
 	// Read delivers one subscription until the epoch ends.
 	Read(grpc.BidiStreamingServer[ReadRequest, ReadReply]) error
 	mustEmbedUnimplementedBrokerServer()
@@ -123,7 +123,7 @@ func (UnimplementedBrokerServer) Status(context.Context, *StatusRequest) (*Statu
 func (UnimplementedBrokerServer) Submit(context.Context, *Request) (*SubmitReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Submit not implemented")
 }
-func (UnimplementedBrokerServer) Pipeline(grpc.BidiStreamingServer[Request, SubmitReply]) error {
+func (UnimplementedBrokerServer) Pipeline(grpc.BidiStreamingServer[Requests, SubmitReplies]) error {
 	return status.Error(codes.Unimplemented, "method Pipeline not implemented")
 }
 func (UnimplementedBrokerServer) Read(grpc.BidiStreamingServer[ReadRequest, ReadReply]) error {
@@ -187,11 +187,11 @@ func _Broker_Submit_Handler(srv interface{}, ctx context.Context, dec func(inter
 }
 
 func _Broker_Pipeline_Handler(srv interface{}, stream grpc.ServerStream) error {
-	return srv.(BrokerServer).Pipeline(&grpc.GenericServerStream[Request, SubmitReply]{ServerStream: stream})
+	return srv.(BrokerServer).Pipeline(&grpc.GenericServerStream[Requests, SubmitReplies]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Broker_PipelineServer = grpc.BidiStreamingServer[Request, SubmitReply]
+type Broker_PipelineServer = grpc.BidiStreamingServer[Requests, SubmitReplies]
 
 func _Broker_Read_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(BrokerServer).Read(&grpc.GenericServerStream[ReadRequest, ReadReply]{ServerStream: stream})

@@ -56,6 +56,9 @@ type Client struct {
 	mu          sync.Mutex
 	connections map[int]*connection
 
+	conduitsMu sync.Mutex
+	conduits   []*conduit
+
 	sharedMu sync.Mutex
 	// shared carries the synchronous calls.
 	shared *Publisher

@@ -1,18 +1,55 @@
 package client
 
 import (
-	"cmp"
-	"context"
+	"errors"
+	"sync"
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/signing"
 )
 
-// A pipe is one Pipeline stream. Its own goroutines do the I/O, so that no broker can block the sender.
+// maxUnanswered is far more than an honest broker leaves open, since it answers each copy of a request within 30 s.
+const maxUnanswered = 16 * maxInFlight
+
+var errUnanswered = errors.New("it leaves too many requests unanswered")
+
+// A pipe is one sender's share of a conduit.
 type pipe struct {
-	slot     int
-	outgoing chan *api.Request
-	close    context.CancelFunc
+	slot    int
+	conduit *conduit
+	events  *mailbox
+
+	// The conduit's mu guards the rest.
+	outgoing   []*signing.Request
+	unanswered int
+}
+
+// offer reports false if the pipe is full.
+func (p *pipe) offer(request *signing.Request) bool {
+	d := p.conduit
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ended || len(p.outgoing) == maxInFlight {
+		return false
+	}
+	if p.unanswered == maxUnanswered {
+		p.events.put(pipeEvent{pipe: p, err: errUnanswered})
+		return false
+	}
+	if p.outgoing = append(p.outgoing, request); len(p.outgoing) == 1 {
+		d.ready = append(d.ready, p)
+	}
+	d.awaited[request.Hash] = awaited{p, d.awaited[request.Hash].copies + 1}
+	p.unanswered++
+	signal(d.filled)
+	return true
+}
+
+// drained reports whether all that was offered has been sent.
+func (p *pipe) drained() bool {
+	p.conduit.mu.Lock()
+	defer p.conduit.mu.Unlock()
+	return len(p.outgoing) == 0
 }
 
 // A pipeEvent is a reply, or the error that ended the pipe.
@@ -24,66 +61,24 @@ type pipeEvent struct {
 	err    error
 }
 
-func (s *sender) openPipe(ctx context.Context, slot int) *pipe {
-	p := &pipe{slot: slot, outgoing: make(chan *api.Request, maxInFlight)}
-	ctx, p.close = context.WithCancel(ctx)
-	tell := func(event pipeEvent) {
-		select {
-		case s.events <- event:
-		case <-ctx.Done():
-		}
-	}
-	s.piping.Go(func() { tell(pipeEvent{pipe: p, err: s.carry(ctx, p, tell)}) })
-	return p
+// A mailbox holds a sender's events, so that a conduit never waits for one of its senders.
+type mailbox struct {
+	mu     sync.Mutex
+	events []pipeEvent
+	wake   chan<- struct{}
 }
 
-func (p *pipe) offer(request *api.Request) bool {
-	select {
-	case p.outgoing <- request:
-		return true
-	default:
-		return false
-	}
+func (m *mailbox) put(event pipeEvent) {
+	m.mu.Lock()
+	m.events = append(m.events, event)
+	m.mu.Unlock()
+	signal(m.wake)
 }
 
-func (s *sender) carry(ctx context.Context, p *pipe, tell func(pipeEvent)) error {
-	broker, err := s.client.connection(p.slot)
-	if err != nil {
-		return err
-	}
-	stream, err := broker.Pipeline(ctx)
-	if err != nil {
-		return err
-	}
-	if err := s.client.admit(p.slot, stream); err != nil {
-		return err
-	}
-	s.piping.Go(func() {
-		for {
-			select {
-			case request := <-p.outgoing:
-				if stream.Send(request) != nil {
-					return // Recv reports why.
-				}
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
-	var roster *signing.Roster
-	var certificate *api.Quorum
-	for {
-		reply, err := stream.Recv()
-		if signed := reply.GetReceipt().GetRoster(); signed != nil {
-			roster, err = s.client.trust.learn(signed)
-		}
-		if err != nil {
-			return err
-		}
-		if receipt := reply.GetReceipt(); receipt != nil {
-			certificate = cmp.Or(receipt.Certificate, certificate)
-			receipt.Certificate = certificate
-		}
-		tell(pipeEvent{pipe: p, reply: reply, roster: roster})
-	}
+func (m *mailbox) take() []pipeEvent {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	events := m.events
+	m.events = nil
+	return events
 }

@@ -35,7 +35,7 @@ type Publisher struct {
 	key      *signing.PrivateKey
 	maxBatch int
 	cancel   context.CancelFunc
-	// wake tells the sender that a batch may be ready. stopped is closed when it has ended.
+	// wake tells the sender that a batch or an event may be ready. stopped is closed when it has ended.
 	wake, stopped chan struct{}
 
 	mu sync.Mutex

@@ -21,6 +21,15 @@ import (
 // rejectWorkRequired comes with the number of bits for its detail.
 const rejectWorkRequired = "work_required"
 
+func (s *sender) handleEvents(ctx context.Context) *halt {
+	for _, event := range s.events.take() {
+		if end := s.handle(ctx, event); end != nil {
+			return end
+		}
+	}
+	return nil
+}
+
 func (s *sender) handle(ctx context.Context, event pipeEvent) *halt {
 	r := s.route(event.pipe.slot)
 	if r.pipe != event.pipe {
@@ -58,14 +67,14 @@ func (s *sender) handle(ctx context.Context, event pipeEvent) *halt {
 	return s.judgeRejections(ctx)
 }
 
-// abandon closes a pipe that broke or lied, and turns to everyone if it mattered.
+// abandon closes a stream that broke or lied, and turns to everyone if it mattered.
 func (s *sender) abandon(r *route, err error) {
 	now := time.Now()
 	if r.troubleSince.IsZero() {
 		r.troubleSince = now
 	}
 	s.everyone = s.everyone || s.target(now) == r.pipe.slot
-	r.pipe.close()
+	r.pipe.conduit.end(err)
 	r.pipe, r.trouble, r.resume, r.shunned = nil, brief(err), now.Add(retryDelay(r.troubleSince)), now.Add(leastPatience)
 }
 

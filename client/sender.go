@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/tocsin/tocsin/api"
@@ -29,8 +28,7 @@ const (
 // Resending is safe because a request's stream and sequence number give it one place at most.
 type sender struct {
 	*Publisher
-	events chan pipeEvent
-	piping sync.WaitGroup
+	events *mailbox
 
 	stream     signing.StreamID
 	generation uint64
@@ -75,7 +73,7 @@ type halt struct {
 }
 
 func newSender(p *Publisher) *sender {
-	return &sender{Publisher: p, events: make(chan pipeEvent, 16), workBits: map[string]int{}, routes: map[int]*route{}}
+	return &sender{Publisher: p, events: &mailbox{wake: p.wake}, workBits: map[string]int{}, routes: map[int]*route{}}
 }
 
 func (s *sender) run(ctx context.Context) {
@@ -89,7 +87,11 @@ func (s *sender) run(ctx context.Context) {
 	}
 	s.stop(end.outcome, end.err, unsent)
 	s.cancel()
-	s.piping.Wait()
+	for _, r := range s.routes {
+		if r.pipe != nil {
+			r.pipe.conduit.leave(r.pipe)
+		}
+	}
 	close(s.stopped)
 }
 
@@ -102,14 +104,13 @@ func (s *sender) loop(ctx context.Context) *halt {
 		}
 		var alarm <-chan time.Time
 		if len(s.inFlight) > 0 {
-			timer.Reset(time.Until(s.dispatch(ctx)))
+			timer.Reset(time.Until(s.dispatch()))
 			alarm = timer.C
 		}
 		var end *halt
 		select {
 		case <-s.wake:
-		case event := <-s.events:
-			end = s.handle(ctx, event)
+			end = s.handleEvents(ctx)
 		case <-alarm:
 			end = s.checkSilence(ctx)
 		case <-ctx.Done():
@@ -209,7 +210,7 @@ func (s *sender) target(now time.Time) int {
 }
 
 // dispatch puts on each pipe in use what it has not carried, in order. It returns when to look again.
-func (s *sender) dispatch(ctx context.Context) time.Time {
+func (s *sender) dispatch() time.Time {
 	now := time.Now()
 	next := s.nextResend()
 	first, last := 1, s.client.slots()
@@ -227,11 +228,11 @@ func (s *sender) dispatch(ctx context.Context) time.Time {
 			continue
 		}
 		if r.pipe == nil {
-			r.pipe, r.sent = s.openPipe(ctx, slot), 0
+			r.pipe, r.sent = s.client.openPipe(slot, s.events), 0
 		}
 		for _, b := range due {
 			if sequence := b.request.Body.Sequence; sequence > r.sent && !b.finished() {
-				if !r.pipe.offer(b.request.Wire) {
+				if !r.pipe.offer(b.request) {
 					break
 				}
 				r.sent = sequence
@@ -250,10 +251,8 @@ func (s *sender) nextResend() time.Time {
 
 func (s *sender) checkSilence(ctx context.Context) *halt {
 	// The replies that have come count, but no later ones, or one broker could put off the timeout for ever.
-	for range len(s.events) {
-		if end := s.handle(ctx, <-s.events); end != nil {
-			return end
-		}
+	if end := s.handleEvents(ctx); end != nil {
+		return end
 	}
 	now := time.Now()
 	if len(s.inFlight) == 0 || now.Before(s.nextResend()) {
@@ -272,7 +271,7 @@ func (s *sender) checkSilence(ctx context.Context) *halt {
 		}
 		s.client.doubt(slot)
 		// Brokers keep offering what they were sent, so it is sent again only in a lasting silence.
-		if s.resent.After(s.progress) && len(r.pipe.outgoing) == 0 {
+		if s.resent.After(s.progress) && r.pipe.drained() {
 			r.sent = 0
 		}
 	}

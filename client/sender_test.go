@@ -72,7 +72,7 @@ func TestAReceiptForTheVersionWithoutWorkIsAccepted(t *testing.T) {
 	roster, root := s.client.trust.highest, sha256.Sum256(append([]byte{0}, record...))
 	certificate := &api.Quorum{RosterHash: roster.Hash[:], Size: 1, Root: root[:]}
 	s.client.trust.certificates.add(certificate)
-	s.route(1).pipe = &pipe{slot: 1, close: func() {}}
+	s.route(1).pipe = &pipe{slot: 1}
 	receipt := &api.SubmitReply_Receipt{Receipt: &api.Receipt{Record: record, Certificate: certificate}}
 	s.handle(t.Context(), pipeEvent{pipe: s.route(1).pipe, roster: roster, reply: &api.SubmitReply{RequestHash: unpaid.Hash[:], Result: receipt}})
 	if b.record == nil || b.request != unpaid {
@@ -84,8 +84,8 @@ func TestWaitingRepliesDoNotPutOffTheTimeout(t *testing.T) {
 	s := senderWithRequests(t, 1)
 	s.progress = time.Now().Add(-time.Hour)
 	s.route(1).pipe = &pipe{slot: 1}
-	for range cap(s.events) {
-		s.events <- pipeEvent{pipe: s.route(1).pipe, reply: &api.SubmitReply{}}
+	for range 16 {
+		s.events.put(pipeEvent{pipe: s.route(1).pipe, reply: &api.SubmitReply{}})
 	}
 	if end := s.checkSilence(t.Context()); end == nil || end.outcome != Unknown {
 		t.Errorf("an hour of useless replies gives %v", end)

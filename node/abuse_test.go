@@ -172,10 +172,10 @@ func TestRequestsThatAreNeverInTurnLeaveRoomForOthers(t *testing.T) {
 		pipeline, err := broker.Pipeline(c.ctx)
 		c.check(err)
 		for sequence := range uint64(18) {
-			c.check(pipeline.Send(c.batch(key, stream, 3+sequence, large...)))
+			c.check(pipeline.Send(&api.Requests{Requests: []*api.Request{c.batch(key, stream, 3+sequence, large...)}}))
 		}
-		if reply, err := pipeline.Recv(); reply.GetDeferral() == nil {
-			t.Fatal(reply, err)
+		if message, err := pipeline.Recv(); err != nil || message.Replies[0].GetDeferral() == nil {
+			t.Fatal(message, err)
 		}
 	}
 	if reply, err := broker.Submit(c.ctx, c.batch(c.PublisherKey, signing.NewStreamID(time.Now()), 1, large...)); reply.GetReceipt() == nil {

@@ -61,7 +61,7 @@ func TestUnfinishedMessagesCloseTheirConnectionAndNoOther(t *testing.T) {
 		t.Fatal("the connection holds 130 MiB of unfinished messages")
 	}
 
-	c.check(bystander.Send(&api.Request{}))
+	c.check(bystander.Send(&api.Requests{Requests: []*api.Request{{}}}))
 	_, err = bystander.Recv()
 	c.check(err)
 	c.publish(note("", "maps", 1))
@@ -74,7 +74,7 @@ func TestOnePipelineCarriesMoreThanAConnectionMayHold(t *testing.T) {
 	pipeline, err := api.NewBrokerClient(c.dial(1)).Pipeline(c.ctx)
 	c.check(err)
 	for range 160 {
-		c.check(pipeline.Send(&api.Request{Items: make([]byte, 1<<20)}))
+		c.check(pipeline.Send(&api.Requests{Requests: []*api.Request{{Items: make([]byte, 1<<20)}}}))
 		_, err := pipeline.Recv()
 		c.check(err)
 	}

@@ -12,7 +12,7 @@ import (
 func TestAConnectionHasOnePlaceInEachQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &Service{workers: newSeats(1, 1)}
-		hog, other := newConnection(credentials.TLSInfo{}), newConnection(credentials.TLSInfo{})
+		hog, other := newConnection(credentials.TLSInfo{}, nil), newConnection(credentials.TLSInfo{}, nil)
 		served, done := make(chan string, 200), make(chan struct{})
 		queue := func(ctx context.Context, name string, client *connection, l lane) {
 			go func() {

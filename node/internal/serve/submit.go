@@ -1,11 +1,8 @@
 package serve
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"sync"
 	"time"
@@ -13,7 +10,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/node/internal/intake"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -30,10 +26,6 @@ const (
 const (
 	busyRetry        = 20 * time.Millisecond
 	unavailableRetry = 100 * time.Millisecond
-	// maxUnanswered bounds one Pipeline. Past it the broker reads no more until the client does.
-	maxUnanswered = 16384
-	// answerBytes is charged for each of them, since a client that reads no replies leaves their answers here.
-	answerBytes = 256
 )
 
 func deferral(reason string, retryAfter time.Duration, format string, args ...any) *api.Deferral {
@@ -83,76 +75,12 @@ func notify(signal chan<- struct{}) {
 // Submit implements [api.BrokerServer].
 func (s *Service) Submit(ctx context.Context, request *api.Request) (*api.SubmitReply, error) {
 	out := newOutbox()
-	s.admit(ctx, request, out)
+	s.admit(ctx, []*api.Request{request}, out)
 	select {
 	case <-out.filled:
 		return s.reply(connectionOf(ctx), out.take()[0]), nil
 	case <-ctx.Done():
 		return nil, status.FromContextError(ctx.Err()).Err()
-	}
-}
-
-// Pipeline implements [api.BrokerServer].
-func (s *Service) Pipeline(stream api.Broker_PipelineServer) error {
-	ctx, out := stream.Context(), newOutbox()
-	unanswered, received := make(chan struct{}, maxUnanswered), make(chan error, 1)
-	go func() { received <- s.receiveRequests(stream, out, unanswered) }()
-
-	client, call := connectionOf(ctx), intake.CallOf(ctx)
-	var sent *api.Quorum
-	for more := true; more || len(unanswered) > 0; {
-		select {
-		case err := <-received:
-			if !errors.Is(err, io.EOF) {
-				return err
-			}
-			more = false
-		case <-ctx.Done():
-			return status.FromContextError(ctx.Err()).Err()
-		case <-out.filled:
-			for _, answer := range out.take() {
-				reply := s.reply(client, answer)
-				if receipt := reply.GetReceipt(); receipt != nil {
-					reply.Result, sent = &api.SubmitReply_Receipt{Receipt: abridged(receipt, sent)}, receipt.Certificate
-				}
-				if err := stream.Send(reply); err != nil {
-					return err
-				}
-				call.Release(answerBytes)
-				<-unanswered
-			}
-		}
-	}
-	return nil
-}
-
-// abridged leaves out the roster and the certificate of a receipt where the one before it had the same.
-func abridged(receipt *api.Receipt, previous *api.Quorum) *api.Receipt {
-	if !bytes.Equal(previous.GetRosterHash(), receipt.Certificate.GetRosterHash()) {
-		return receipt
-	}
-	short := &api.Receipt{Record: receipt.Record, Index: receipt.Index, Path: receipt.Path}
-	if previous != receipt.Certificate {
-		short.Certificate = receipt.Certificate
-	}
-	return short
-}
-
-func (s *Service) receiveRequests(stream api.Broker_PipelineServer, out *outbox, unanswered chan<- struct{}) error {
-	ctx := stream.Context()
-	done, call := ctx.Done(), intake.CallOf(ctx)
-	for {
-		request, err := stream.Recv()
-		if err != nil {
-			return err
-		}
-		select {
-		case unanswered <- struct{}{}:
-			call.Hold(answerBytes)
-			s.admit(ctx, request, out)
-		case <-done:
-			return status.FromContextError(ctx.Err()).Err()
-		}
 	}
 }
 

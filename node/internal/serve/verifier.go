@@ -2,6 +2,7 @@ package serve
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/tocsin/tocsin/signing"
@@ -28,12 +29,12 @@ type verification struct {
 	done     chan struct{}
 }
 
-// verify gives the result of [signing.Request.Verify].
-func (v *verifier) verify(request *signing.Request, cluster signing.ClusterID, generation uint64) error {
-	if request.Size() > largestShared {
-		return request.Verify(cluster, generation)
+// verify gives the result of [signing.VerifyRequests], for one request or more.
+func (v *verifier) verify(requests []*signing.Request, cluster signing.ClusterID, generation uint64) []error {
+	if len(requests) >= fullGroup || slices.ContainsFunc(requests, func(r *signing.Request) bool { return r.Size() > largestShared }) {
+		return signing.VerifyRequests(requests, cluster, generation)
 	}
-	group, place := v.join(request, generation)
+	group, place := v.join(requests, generation)
 	if place == 0 {
 		// Whoever is ready to run joins now. A lone request waits for nothing.
 		runtime.Gosched()
@@ -42,17 +43,17 @@ func (v *verifier) verify(request *signing.Request, cluster signing.ClusterID, g
 		close(group.done)
 	}
 	<-group.done
-	return group.verdicts[place]
+	return group.verdicts[place : place+len(requests)]
 }
 
-func (v *verifier) join(request *signing.Request, generation uint64) (group *verification, place int) {
+func (v *verifier) join(requests []*signing.Request, generation uint64) (group *verification, place int) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.open == nil || v.open.generation != generation || len(v.open.requests) == fullGroup {
+	if v.open == nil || v.open.generation != generation || len(v.open.requests) >= fullGroup {
 		v.open = &verification{generation: generation, done: make(chan struct{})}
 	}
-	v.open.requests = append(v.open.requests, request)
-	return v.open, len(v.open.requests) - 1
+	v.open.requests = append(v.open.requests, requests...)
+	return v.open, len(v.open.requests) - len(requests)
 }
 
 func (v *verifier) seal(group *verification) {

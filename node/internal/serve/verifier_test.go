@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -15,19 +16,25 @@ func TestRequestsVerifiedTogetherEachGetTheirOwnVerdict(t *testing.T) {
 	var shared verifier
 	var callers sync.WaitGroup
 	start := make(chan struct{})
+	var requests []*signing.Request
 	for sequence := uint64(1); sequence <= 2*fullGroup; sequence++ {
 		request, err := signing.SignRequest(key, &api.RequestBody{Cluster: cluster[:], Generation: 1, Stream: stream[:], Sequence: sequence}, nil, 0)
 		if err != nil {
 			t.Fatal(err)
 		}
-		forged := sequence%7 == 0
-		if forged {
+		if sequence%7 == 0 {
 			request.Wire.Signature[40] ^= 1
 		}
+		requests = append(requests, request)
+	}
+	for message := range slices.Chunk(requests, 3) {
 		callers.Go(func() {
 			<-start
-			if err := shared.verify(request, cluster, 1); (err != nil) != forged {
-				t.Errorf("request %d, forged %t, got %v", sequence, forged, err)
+			verdicts := shared.verify(message, cluster, 1)
+			for i, request := range message {
+				if forged := request.Body.Sequence%7 == 0; (verdicts[i] != nil) != forged {
+					t.Errorf("request %d, forged %t, got %v", request.Body.Sequence, forged, verdicts[i])
+				}
 			}
 		})
 	}

@@ -111,21 +111,32 @@ func (w *waitingRequests) count() int {
 	return len(w.byTurn)
 }
 
-// admit sees to it that the outbox gets exactly one answer for the request.
-func (s *Service) admit(ctx context.Context, wire *api.Request, out *outbox) {
+// admit sees to it that the outbox gets exactly one answer for each request.
+func (s *Service) admit(ctx context.Context, wires []*api.Request, out *outbox) {
 	view, current := s.current()
-	if current == nil {
-		out.put(answer{request: sha256.Sum256(wire.Body), deferral: deferral(DeferUnavailable, unavailableRetry, "this broker is catching up")})
+	requests := make([]*signing.Request, 0, len(wires))
+	for _, wire := range wires {
+		if current == nil {
+			out.put(answer{request: sha256.Sum256(wire.Body), deferral: deferral(DeferUnavailable, unavailableRetry, "this broker is catching up")})
+		} else if request, err := signing.ParseRequest(wire); err != nil {
+			out.put(rejected(wire, err))
+		} else {
+			requests = append(requests, request)
+		}
+	}
+	if len(requests) == 0 {
 		return
 	}
-	request, err := signing.ParseRequest(wire)
-	if err == nil {
-		err = s.verifier.verify(request, s.Cluster.ID, view.Roster.Delegation.Generation)
+	for i, err := range s.verifier.verify(requests, s.Cluster.ID, view.Roster.Delegation.Generation) {
+		if err != nil {
+			out.put(rejected(requests[i].Wire, err))
+		} else {
+			s.admitVerified(ctx, requests[i], out)
+		}
 	}
-	if err != nil {
-		out.put(rejected(wire, err))
-		return
-	}
+}
+
+func (s *Service) admitVerified(ctx context.Context, request *signing.Request, out *outbox) {
 	principal, progress, final := s.judge(request)
 	if final == nil && progress != state.Recorded {
 		final = s.checkFilter(ctx, request)

@@ -95,6 +95,9 @@ type serverStream struct {
 }
 
 func (t *Tap) serveStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if info.FullMethod == api.Broker_Pipeline_FullMethodName {
+		return handler(server, &pipelineStream{stream, t})
+	}
 	stream = &serverStream{stream, t}
 	if info.FullMethod == api.Broker_Read_FullMethodName {
 		stream = &readStream{ServerStream: stream, tap: t}

@@ -120,6 +120,7 @@ func (c scaleCluster) addDurables(b *testing.B, count int) {
 	check(err)
 	const window = 500
 	stream := signing.NewStreamID(time.Now())
+	var replies []*api.SubmitReply
 	for i := range count + window {
 		if i < count {
 			request, err := signing.SignRequest(key, &api.RequestBody{
@@ -129,11 +130,16 @@ func (c scaleCluster) addDurables(b *testing.B, count int) {
 				}},
 			}, nil, 0)
 			check(err)
-			check(pipeline.Send(request.Wire))
+			check(pipeline.Send(&api.Requests{Requests: []*api.Request{request.Wire}}))
 		}
 		if i >= window {
-			reply, err := pipeline.Recv()
-			check(err)
+			if len(replies) == 0 {
+				message, err := pipeline.Recv()
+				check(err)
+				replies = message.Replies
+			}
+			reply := replies[0]
+			replies = replies[1:]
 			record := new(api.Record)
 			if check(proto.Unmarshal(reply.GetReceipt().GetRecord(), record)); record.Outcome.GetDurable() == nil {
 				b.Fatal(reply.GetDeferral(), record.Outcome)
