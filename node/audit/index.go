@@ -15,7 +15,7 @@ type index struct {
 
 func (x *index) add(entry *consensus.Entry, tags []consensus.Tag) {
 	for _, tag := range tags {
-		// No feed looks for a request, and its tag would take a key for each record.
+		// No feed looks for a request, and its tag would take memory for each record.
 		if tag != state.RequestTag(entry.Request) {
 			x.tagged[tag] = append(x.tagged[tag], entry.Index)
 		}

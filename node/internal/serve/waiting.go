@@ -184,7 +184,7 @@ func (s *Service) judge(request *signing.Request) (principal string, progress st
 	// The view is the later of the two, so a record that the state has seen certified is found.
 	view := s.Replica.View()
 	if progress == state.Recorded || progress == state.Expired {
-		record, err := s.Replica.Next(state.RequestTag(request), view.Floor, view.Certified)
+		record, err := state.FindRequest(s.Replica, request, view.Floor, view.Certified)
 		if err != nil {
 			return principal, progress, deferred(deferral(DeferUnavailable, unavailableRetry, "this broker cannot search its ledger: %v", err))
 		} else if record < view.Certified {

@@ -43,11 +43,34 @@ func TestEachPlaceInAStreamIsTakenOnceAndInOrder(t *testing.T) {
 	expect(t, l.Order(third), "accepted")
 
 	rival := publishAt(l, stream, 1, "other content")
-	if found, err := l.Next(state.RequestTag(rival), 0, l.Size()); err != nil || found != record {
+	if found, err := state.FindRequest(l, rival, 0, l.Size()); err != nil || found != record {
 		t.Fatalf("a retry finds record %d, not %d: %v", found, record, err)
 	}
 	body, items := l.Batch("pub", note("maps", 1))
 	expect(t, l.Order(l.As("reader").Sign(stream, 1, body, items)), "not_permitted")
+}
+
+func TestARetryFindsItsOwnRecordAmongItsNeighbours(t *testing.T) {
+	l := ledgertest.New(t)
+	records := map[*signing.Request]uint64{}
+	streams := []signing.StreamID{signing.NewStreamID(l.Now), signing.NewStreamID(l.Now)}
+	for sequence := uint64(1); sequence <= 70; sequence++ {
+		for _, stream := range streams {
+			request := publishAt(l, stream, sequence, "maps")
+			records[request] = l.Must(l.Order(request))
+		}
+	}
+	for _, span := range [][2]uint64{{0, l.Size()}, {l.Size() / 3, l.Size() - 9}} {
+		from, to := span[0], span[1]
+		for request, want := range records {
+			if want < from || want >= to {
+				want = to
+			}
+			if found, err := state.FindRequest(l, request, from, to); err != nil || found != want {
+				t.Fatalf("from %d to %d, request %d finds record %d, not %d: %v", from, to, request.Body.Sequence, found, want, err)
+			}
+		}
+	}
 }
 
 func TestAStreamOpensOnlyNearItsCreation(t *testing.T) {

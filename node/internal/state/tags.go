@@ -18,9 +18,36 @@ func tag(kind byte, parts ...[]byte) consensus.Tag {
 	return consensus.Tag(hash[:])
 }
 
-// RequestTag finds the record that took a request's place in its stream.
+// requestsPerTag lets the requests of a stream that lie in one block share a key of the index.
+const requestsPerTag = 32
+
+// RequestTag finds the records of a request and its neighbours in its stream.
 func RequestTag(request *signing.Request) consensus.Tag {
-	return tag('r', request.Key[:], request.Stream[:], binary.AppendUvarint(nil, request.Body.Sequence))
+	return tag('r', request.Key[:], request.Stream[:], binary.AppendUvarint(nil, request.Body.Sequence/requestsPerTag))
+}
+
+// Records is a ledger with its index.
+type Records interface {
+	Header(index uint64) (*consensus.Entry, error)
+	Next(tag consensus.Tag, from, to uint64) (uint64, error)
+}
+
+// FindRequest returns the record from `from` and before `to` that took a request's place in its stream, or `to`.
+func FindRequest(records Records, request *signing.Request, from, to uint64) (uint64, error) {
+	tag := RequestTag(request)
+	index, err := records.Next(tag, from, to)
+	if err != nil || index == to {
+		return to, err
+	}
+	first, err := records.Header(index)
+	if err != nil || first.Request.Body.Sequence > request.Body.Sequence {
+		return to, err
+	}
+	// A stream's records have every number in turn, so the rest need only be counted.
+	for sequence := first.Request.Body.Sequence; sequence < request.Body.Sequence && index < to && err == nil; sequence++ {
+		index, err = records.Next(tag, index+1, to)
+	}
+	return index, err
 }
 
 // ChannelTag finds the records that added notifications to a channel.
