@@ -173,12 +173,12 @@ func TestTransformedDeliveryIsNeverSigned(t *testing.T) {
 	cluster := unattended(t, testbed.Options{})
 	c := cluster.Client(cluster.PublisherKey)
 	must(c.Publish(patient(t), numbered("maps", 1)))(t)
-	transformed := protowire.AppendVarint(protowire.AppendTag(nil, 9, protowire.VarintType), 1)
+	transformed := protowire.AppendVarint(protowire.AppendTag(nil, 8, protowire.VarintType), 1)
 	for slot := 1; slot <= 4; slot++ {
 		cluster.Compromise(slot, fault.Tamper(), fault.Func(func(_ fault.Intruder, message *fault.Message) {
 			if batch, ok := message.Body.(*api.Outputs); ok {
 				for i, output := range batch.Outputs {
-					batch.Outputs[i] = slices.Concat(output, transformed)
+					batch.Outputs[i] = slices.Concat(transformed, output)
 				}
 			}
 		}))

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -207,5 +208,41 @@ func BenchmarkDeliver(b *testing.B) {
 				reader.Deliver(event)
 			}
 		})
+	}
+}
+
+// Brokers remember different permissions, since a restart forgets them. So a stale one would be a fork.
+func TestARememberedPermissionEndsWithItsCause(t *testing.T) {
+	const text = `version: 1
+types: ban
+fluents: {banned: {channel: bans, type: ban, key: [service], holds: "true"}}
+channels:
+  bans: {publish: {allow: True}}
+  pub: {publish: {allow: "'publisher' in user.roles && !banned(user.name)"}}
+  early: {publish: {allow: "now < timestamp('1970-01-01T01:00:00Z')"}}`
+	for name, c := range map[string]struct {
+		channel string
+		change  func(*policy.State)
+	}{
+		"role": {"pub", func(s *policy.State) { s.SetPrincipal(9, "ann", &api.Principal{Name: "ann"}) }},
+		"policy": {"pub", func(s *policy.State) {
+			s.SetPolicy(9, mustParse(t, strings.Replace(text, "'publisher'", "'rater'", 1)))
+		}},
+		"fluent": {"pub", func(s *policy.State) { s.Observe(eventOf(t, "bans", &api.Notification{Type: "ban", Service: "ann"})) }},
+		"time":   {"early", func(*policy.State) {}},
+	} {
+		state := stateWith(t, text)
+		verdict := func(at time.Duration) string {
+			gate, refusal := state.Publisher(c.channel, "ann", int64(at))
+			if refusal == nil {
+				refusal = gate.Check(viewOf(t, &api.Notification{Type: "ContextChange", Service: "s"}))
+			}
+			return reason(refusal)
+		}
+		before := verdict(0)
+		c.change(state)
+		if after := verdict(3 * time.Hour); before != "" || after != "not_permitted" {
+			t.Errorf("a change of %s turns %q into %q", name, before, after)
+		}
 	}
 }
