@@ -110,6 +110,8 @@ type feed struct {
 	// stop is where `to` lies, once the ledger has reached it.
 	stop    *Place
 	sampler *sampler
+	// onCutReplay, if set, hears of a replay that retention has cut short, and the feed gives what is left of it.
+	onCutReplay func()
 }
 
 func (f *feed) admit() error {
@@ -174,8 +176,11 @@ func (f *feed) follow() error {
 	if err := f.reach(f.at.Record); err != nil {
 		return err
 	}
-	for {
+	for first := true; ; first = false {
 		until, end, err := f.limit()
+		if err == nil && first {
+			err = f.scanner.checkReplaysBefore(until)
+		}
 		if err != nil {
 			return err
 		}

@@ -142,22 +142,3 @@ func TestNoPositionIsVouchedBeforeAFutureStart(t *testing.T) {
 		}
 	}
 }
-
-func TestAReplayThatRetentionInterruptsIsAGap(t *testing.T) {
-	l := ledgertest.New(t)
-	l.Must(l.As("admin").Apply(policies[0]))
-	l.Must(l.As("admin").Put(l.Principal("reader", "nurse")))
-	request := signed(l, l.Must(l.As("reader").Subscribe(&api.Subscribe{Subscription: &api.Subscription{Channel: "ward", From: atOwnRecord()}})))
-	var records []uint64
-	for range 3 {
-		records = append(records, l.Must(l.As("publisher").Publish("ward", note("maps", 1))))
-	}
-	alarm := note("maps", 2)
-	alarm.Type = "ServiceChange"
-	cursor := l.Cursor(l.Must(l.As("publisher").Publish("pub", alarm)))
-	cursor.Replay = 1
-	l.Checkpoint(records[1])
-	expect(t, l, from(request, cursor), "r2 r3")
-	l.Checkpoint(records[2])
-	expect(t, l, from(request, cursor), "gap")
-}

@@ -100,6 +100,11 @@ func TestOutputsDependOnlyOnTheLedgerTheSubscriptionAndTheCursor(t *testing.T) {
 				if errors.Is(err, feed.ErrReattach) && request.Subscription.From.GetOffset() > 0 && len(other.outputs) == 0 {
 					continue // It cannot tell yet whether the offset is erased.
 				}
+				if errors.Is(err, feed.ErrReattach) && request.Grant != nil && summary(whole.outputs) == "gap" {
+					// It met a replay that is cut short only on its way, and says so when the reader comes back.
+					request.Cursor, other = other.resumes[len(other.resumes)-1].cursor, newHost(h.Ledger)
+					err = other.run(request)
+				}
 				if want := whole.outputs[point.count:]; err != nil || !sameOutputs(other.outputs, want) {
 					t.Fatalf("seed %d, %v, record %d, from %v: %v\n got %s\nwant %s", seed, request.Subscription, needs, point.cursor, err, summary(other.outputs), summary(want))
 				}

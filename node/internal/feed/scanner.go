@@ -1,11 +1,9 @@
 package feed
 
 import (
-	"errors"
 	"math"
 	"slices"
 
-	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/node/internal/policy"
 )
 
@@ -99,42 +97,6 @@ func (s *scanner) live(until Place) error {
 		err = s.intact(s.at.Record)
 	}
 	s.at = until
-	return err
-}
-
-var errReplayCut = errors.New("the feed stops within the replay")
-
-// replay gives what a rule shows just before the feed's place, up to an offset. It starts with what is retained.
-func (s *scanner) replay(replay *policy.Replay, last uint64) error {
-	if s.sampler != nil {
-		return nil
-	}
-	if s.at.Replay > 0 {
-		// Only an attachment starts within a replay, so this gap is its first output.
-		if _, err := s.seekStart(&api.Bound{At: &api.Bound_Offset{Offset: s.at.Replay + 1}}); err != nil {
-			return err
-		}
-	}
-	first, err := s.seekTime(Horizon{s.horizon.Floor, s.at.Record}, replay.Since)
-	if err != nil {
-		return err
-	}
-	trigger := s.at
-	reach := func(uint64) error { return s.reach(trigger.Record) }
-	err = s.walk(Place{Record: first}, trigger, reach, func(batch *Batch, i int) error {
-		if offset := batch.offset(i); offset > last {
-			return errReplayCut
-		} else if offset <= trigger.Replay {
-			return nil
-		}
-		if delivery, ok := replay.Deliver(s.eventOf(batch, i)); ok {
-			return s.emit(batch, i, delivery, Place{trigger.Record, trigger.Item, batch.offset(i)})
-		}
-		return nil
-	})
-	if errors.Is(err, errReplayCut) {
-		return nil
-	}
 	return err
 }
 

@@ -95,6 +95,32 @@ func (l *Library) seekOffset(h Horizon, channel string, offset uint64) (found *c
 	return found, last, nil
 }
 
+// seekErasure returns the checkpoint that raised the floor to the horizon's, or its size if that is not certified yet.
+func (l *Library) seekErasure(h Horizon) (uint64, error) {
+	found := h.Size
+	for low, high := h.Floor, h.Size; low < high; {
+		middle := low + (high-low)/2
+		record, err := l.Next(state.CheckpointTag(), middle, high)
+		if err != nil {
+			return 0, err
+		}
+		if record == high {
+			high = middle
+			continue
+		}
+		entry, err := l.Header(record)
+		if err != nil {
+			return 0, err
+		}
+		if entry.Record.Checkpoint.GetFloor() >= h.Floor {
+			found, high = record, middle
+		} else {
+			low = record + 1
+		}
+	}
+	return found, nil
+}
+
 func lastOffset(entry *consensus.Entry) uint64 {
 	_, count := state.Notifications(entry)
 	return entry.Record.Outcome.FirstOffset + uint64(count) - 1

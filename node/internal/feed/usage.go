@@ -110,6 +110,7 @@ func (m *Meter) countAcknowledge(entry *consensus.Entry, acknowledge *api.Acknow
 	grant := &state.Grant{Subscription: subscription, Principal: hold.Owner, Record: acknowledge.Record, Name: hold.Name, Durable: before}
 	counter := &counter{Meter: m, subscriber: hold.Owner, through: placeOf(acknowledge.Cursor)}
 	f := &feed{Source: m.source, Request: Request{Grant: grant, Subscription: subscription}, host: counter, horizon: Horizon{m.floor, entry.Index}}
+	f.onCutReplay = func() { m.incomplete[hold.Owner] = true }
 	err := f.open()
 	if isGap(err) {
 		m.incomplete[hold.Owner], f.at, err = true, Place{Record: m.floor}, nil

@@ -77,6 +77,9 @@ func (m *Machine) Standing(request *signing.Request) consensus.Standing {
 
 // Tags implements [consensus.Machine].
 func (m *Machine) Tags(entry *consensus.Entry) []consensus.Tag {
+	if entry.Record.Checkpoint != nil {
+		return []consensus.Tag{CheckpointTag()}
+	}
 	if entry.Request == nil {
 		return nil
 	}

@@ -39,3 +39,6 @@ func ActivityTag(origin uint64) consensus.Tag { return tag('a', binary.AppendUva
 
 // TakeoverTag finds the Subscribe that took a durable subscription from the one in a record.
 func TakeoverTag(holder uint64) consensus.Tag { return tag('t', binary.AppendUvarint(nil, holder)) }
+
+// CheckpointTag finds the checkpoints.
+func CheckpointTag() consensus.Tag { return tag('k') }
