@@ -67,7 +67,7 @@ func TestLab(t *testing.T) {
 	l.passed("the user data of " + strconv.Itoa(len(l.host.Guests())) + " servers is valid")
 
 	l.refresher.Stop()
-	l.onRefresher("--teardown")
+	l.onRefresher("--teardown", "--yes")
 	l.terraform("destroy", "-auto-approve")
 	wantEmptyProject(t, l.member, l.admin)
 	l.passed("nothing is left")
@@ -93,9 +93,9 @@ func (l *lab) refresh(wish string) {
 	l.tocsin("refresh", wish, "--key", l.file("admin.key"))
 }
 
-func (l *lab) onRefresher(flag string) {
+func (l *lab) onRefresher(flags ...string) {
 	l.t.Helper()
-	mustRun(l.t, l.refresher.Path(hypervisor.Program), "refresher", "--config", l.refresher.Path("/etc/tocsin/refresher.yaml"), flag)
+	mustRun(l.t, l.refresher.Path(hypervisor.Program), append([]string{"refresher", "--config", l.refresher.Path("/etc/tocsin/refresher.yaml")}, flags...)...)
 }
 
 // awaitNewRefresher waits for Terraform's server to boot. Its service has no files yet, and so does not run.

@@ -25,7 +25,7 @@ const (
 
 func refresherCommand() *cobra.Command {
 	var path, logLevel string
-	var check, teardown bool
+	var check, teardown, yes bool
 	command := &cobra.Command{
 		Use:   "refresher --config FILE",
 		Short: "Found a cluster, replace its brokers on a schedule, and evict liars",
@@ -41,6 +41,9 @@ func refresherCommand() *cobra.Command {
 			if path == "" {
 				return usagef("--config is required")
 			}
+			if yes && !teardown {
+				return usagef("--yes goes only with --teardown")
+			}
 			file, err := settings.Load(path)
 			if err != nil {
 				return err
@@ -54,9 +57,7 @@ func refresherCommand() *cobra.Command {
 			case check:
 				return checkRefresher(command.Context(), config, command.OutOrStdout())
 			case teardown:
-				return refresh.TearDown(command.Context(), config.Cloud, config.Dir, func(instance string) {
-					fmt.Fprintln(command.OutOrStdout(), "deleted", instance)
-				})
+				return tearDown(command, config, yes)
 			case file.MetricsListen != "":
 				stop, err := serveRefresherMetrics(&config, file.MetricsListen)
 				if err != nil {
@@ -73,7 +74,8 @@ func refresherCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&path, "config", "", "the configuration `file`")
 	command.Flags().BoolVar(&check, "check", false, "check the configuration and the cloud, and boot nothing")
-	command.Flags().BoolVar(&teardown, "teardown", false, "delete every broker, and with them the ledger")
+	command.Flags().BoolVar(&teardown, "teardown", false, "delete every broker, and with them the ledger; it asks first")
+	command.Flags().BoolVar(&yes, "yes", false, "tear down without asking; required when the input is not a terminal")
 	command.Flags().StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	command.MarkFlagsMutuallyExclusive("check", "teardown")
 	return command

@@ -98,7 +98,7 @@ func TestRunbook(t *testing.T) {
 		for _, process := range r.spawned {
 			process.Kill()
 		}
-		r.MustRun("refresher", "--teardown", "--config", r.configure("refresher.json", "journal"))
+		r.MustRun("refresher", "--teardown", "--yes", "--config", r.configure("refresher.json", "journal"))
 		if left := r.Servers(); len(left) > 0 {
 			t.Errorf("the teardown left %v", left)
 		}
@@ -109,6 +109,9 @@ func TestRunbook(t *testing.T) {
 	t.Log("The refresher is down")
 	r.refused("refresher.json", "journal", "another refresher is running")
 	r.KillRefresher()
+	if result := r.Run("refresher", "--teardown", "--config", r.configure("refresher.json", "journal")); result.Code != 2 || !strings.Contains(result.Stderr, "--yes") {
+		t.Fatalf("a teardown with no terminal and no --yes: %+v", result)
+	}
 	stream.awaitFlow()
 	r.MustRun("refresher", "--check", "--config", r.configure("refresher.json", "journal"))
 	r.start("refresher.json", "journal", 1)
