@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -28,7 +29,10 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
-const patience = time.Minute
+const (
+	patience        = time.Minute
+	electionTimeout = 100 * time.Millisecond
+)
 
 // A testCluster is replicas on in-memory disks and connections, with the test as their refresher.
 type testCluster struct {
@@ -83,6 +87,20 @@ func eventually(t testing.TB, what string, holds func() bool) {
 
 func newCluster(t *testing.T, size int, retention *api.Retention) *testCluster {
 	t.Parallel()
+	return startCluster(t, size, retention)
+}
+
+// virtually runs a test on four brokers in virtual time, so that the machine's load changes nothing.
+func virtually(t *testing.T, test func(*testing.T, *testCluster)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		// Time stops when the test returns, and closed connections have timers left.
+		t.Cleanup(func() { time.Sleep(time.Hour) })
+		test(t, startCluster(t, 4, nil))
+	})
+}
+
+func startCluster(t *testing.T, size int, retention *api.Retention) *testCluster {
 	c := &testCluster{t: t, retention: retention, key: signing.GenerateKey(), stream: signing.NewStreamID(time.Now())}
 	c.root = must(signing.NewRoot(time.Now()))(t)
 	var slots []string
@@ -153,7 +171,7 @@ func (b *broker) open() (*consensus.Replica, error) {
 	b.machine = &digestMachine{retention: c.retention}
 	return consensus.Open(consensus.Config{
 		Cluster: c.cluster, Slot: b.slot, Instance: b.name, Token: []byte(b.name), Dir: "data", Listener: listener,
-		Machine: b.machine, ElectionTimeout: 100 * time.Millisecond,
+		Machine: b.machine, ElectionTimeout: electionTimeout,
 		Logger: slog.New(slog.NewTextHandler(c.t.Output(), &slog.HandlerOptions{Level: slog.LevelDebug})).With("broker", b.name),
 		Seams: consensus.Seams{
 			FS:            meteredFS{b.disk, &b.full},

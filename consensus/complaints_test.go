@@ -2,8 +2,10 @@ package consensus_test
 
 import (
 	"bytes"
+	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +19,11 @@ import (
 // These tests use epochs with one permitted leader, so that no election can change whom a complaint is about.
 func newClusterLedByFirst(t *testing.T) (c *testCluster, leader *broker, followers []*broker) {
 	c = newCluster(t, 4, nil)
+	leader, followers = c.letFirstLead()
+	return c, leader, followers
+}
+
+func (c *testCluster) letFirstLead() (leader *broker, followers []*broker) {
 	c.members[0].publish(1, 10)
 	c.agree(c.members...)
 	next := c.wedge(c.members...)
@@ -24,7 +31,7 @@ func newClusterLedByFirst(t *testing.T) (c *testCluster, leader *broker, followe
 	c.install(next, c.members, c.members)
 	c.members[0].publish(1, 10)
 	c.agree(c.members...)
-	return c, c.members[0], c.members[1:]
+	return c.members[0], c.members[1:]
 }
 
 // rewritingBlocks alters each block on its way to the given brokers, as a lying leader would.
@@ -127,6 +134,66 @@ func TestAStaleBlockIsComplainedOfAndDoesNotTurnTimeBack(t *testing.T) {
 	b.awaitComplaint(against(leader, peerapi.Complaint_KIND_BAD_BLOCK, "ago"))
 	if earlier, later := must(b.Entry(before-1))(t).Record.Time, must(b.Entry(before))(t).Record.Time; later != earlier {
 		t.Fatalf("ledger time moved by %v", time.Duration(later-earlier))
+	}
+}
+
+func TestAStaleBlockBehindAnEmptyEntryIsComplainedOf(t *testing.T) {
+	virtually(t, func(t *testing.T, c *testCluster) {
+		leader, followers := c.letFirstLead()
+		var stale atomic.Uint64
+		c.dropping(func(_ *broker, message any) bool {
+			request, ok := message.(*peerapi.AppendRequest)
+			if !ok {
+				return false
+			}
+			for i, entry := range request.Entries {
+				index := request.PreviousIndex + 1 + uint64(i)
+				if stale.CompareAndSwap(0, index); index > stale.Load() {
+					entry.Block = nil
+				} else if block := new(peerapi.Block); proto.Unmarshal(entry.Block, block) == nil {
+					block.Time -= int64(time.Hour)
+					entry.Block, _ = proto.Marshal(block)
+				}
+			}
+			// The followers learn in one step that both are committed.
+			if first := stale.Load(); first > 0 && (request.CommitIndex == first || request.PreviousIndex+uint64(len(request.Entries)) <= first) {
+				request.CommitIndex = min(request.CommitIndex, first-1)
+			}
+			return false
+		})
+		leader.submit(1, 10)
+		eventually(t, "the first block is sent", func() bool { return stale.Load() > 0 })
+		leader.submit(1, 10)
+		for _, b := range followers {
+			b.awaitComplaint(against(leader, peerapi.Complaint_KIND_BAD_BLOCK, "ago"))
+		}
+	})
+}
+
+func TestALongCheckpointIsNotTakenForCensorship(t *testing.T) {
+	c := newCluster(t, 4, &api.Retention{Bytes: 1 << 20})
+	leader, followers := c.letFirstLead()
+	var paused atomic.Int32
+	pause, resume := context.WithCancel(t.Context())
+	defer resume()
+	for _, b := range c.members {
+		b.machine.beforeSnapshot.Store(new(func() {
+			paused.Add(1)
+			<-pause.Done()
+		}))
+	}
+	leader.submit(1, 200<<10)
+	eventually(t, "every broker is taking a checkpoint", func() bool { return paused.Load() == 4 })
+	requests := followers[0].submit(1, 10)
+	// A complaint would come after six election timeouts. A slow machine can only hide one.
+	time.Sleep(30 * electionTimeout)
+	if _, found := followers[0].find(requests[0]); found {
+		t.Fatal("the checkpoint did not hold the request up")
+	}
+	resume()
+	followers[0].await(requests...)
+	if followers[0].complains(against(leader, peerapi.Complaint_KIND_CENSORSHIP, "")) {
+		t.Fatal("the follower blames the leader for a pause that it shared")
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tocsin/tocsin/api"
@@ -15,7 +16,8 @@ import (
 
 // digestMachine orders streams and folds every record into a digest, so that any difference in history shows in its state.
 type digestMachine struct {
-	retention *api.Retention
+	retention      *api.Retention
+	beforeSnapshot atomic.Pointer[func()]
 
 	mu    sync.Mutex
 	state digestState
@@ -66,6 +68,9 @@ func (m *digestMachine) Apply(entry *consensus.Entry) {
 }
 
 func (m *digestMachine) Snapshot() ([]byte, error) {
+	if hook := m.beforeSnapshot.Load(); hook != nil {
+		(*hook)()
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return json.Marshal(m.state)

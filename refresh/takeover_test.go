@@ -1,11 +1,13 @@
 package refresh_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -15,6 +17,8 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/refresh"
+	"github.com/tocsin/tocsin/refresh/cloud"
+	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -60,6 +64,44 @@ func TestTakeoverWaitsForAllButF(t *testing.T) {
 		r.moveTo(0, apart[0])
 		r.await(refresh.Fenced, "")
 		r.load()()
+	})
+}
+
+// A listingCloud lets something happen after each listing has been made, and before it is returned.
+type listingCloud struct {
+	cloud.Cloud
+	listed func()
+}
+
+func (c listingCloud) List(ctx context.Context) ([]cloud.Server, error) {
+	defer c.listed()
+	return c.Cloud.List(ctx)
+}
+
+func TestTakeoverListsTheCloudAgainAfterFencing(t *testing.T) {
+	virtually(t, func(t *testing.T) {
+		r := newRig(t, 4).start()
+		r.current.kill()
+		// The earlier refresher's last boot takes effect too late for the first listing.
+		r.config.Cloud = listingCloud{r.world, sync.OnceFunc(func() {
+			must(r.Boot(t.Context(), cloud.Spec{Image: brokenImage, Broker: &peerapi.BrokerConfig{Instance: strayName, Slot: 1}}))
+		})}
+		r.config.Dir, r.config.Credentials = t.TempDir(), r.delegate(2, nil)
+		// A call that takes time, as a real one does, ends after the listing that led to it.
+		set(&r.meddle, func(_ string, _, _ any, send func() error) error {
+			time.Sleep(time.Millisecond)
+			return send()
+		})
+		set(&r.onEvent, func(e refresh.Event) bool {
+			if e.Kind == refresh.Fenced {
+				state, _ := r.journalled(r.config.Dir)
+				if !slices.ContainsFunc(state.Instances, func(known *journal.Instance) bool { return known.Name == strayName }) {
+					t.Error("it chose a roster by a listing from before the brokers were fenced")
+				}
+			}
+			return false
+		})
+		r.start().await(refresh.Fenced, "")
 	})
 }
 

@@ -29,7 +29,11 @@ type site struct {
 
 func startSite(t *testing.T, options gateway.Options) *site {
 	t.Helper()
-	cluster := testbed.Start(t, testbed.Options{})
+	return startSiteOn(t, testbed.Start(t, testbed.Options{}), options)
+}
+
+func startSiteOn(t *testing.T, cluster *testbed.Cluster, options gateway.Options) *site {
+	t.Helper()
 	s := &site{t: t, cluster: cluster, client: cluster.Client(cluster.PublisherKey), http: &http.Client{Timeout: patience}}
 	s.start(options)
 	return s

@@ -37,6 +37,7 @@ func TestReactor(t *testing.T) {
 		"a restart misses nothing and keeps its keys": restartMissesNothing,
 		"alert text reaches commands as data":         alertTextIsData,
 		"failing actions are set aside":               failingActionsAreSetAside,
+		"a full queue sets the newest aside":          fullQueueSetsTheNewestAside,
 		"progress opens a rule's phase":               progressOpensAPhase,
 		"changed rules read history again":            changedRulesReadHistoryAgain,
 		"a dry run does nothing":                      dryRunDoesNothing,
