@@ -16,7 +16,7 @@ type index struct {
 func (x *index) add(entry *consensus.Entry, tags []consensus.Tag) {
 	for _, tag := range tags {
 		// No feed looks for a request, and its tag would take a key for each record.
-		if tag != state.RequestTag(entry.Request) {
+		if entry.Request == nil || tag != state.RequestTag(entry.Request) {
 			x.tagged[tag] = append(x.tagged[tag], entry.Index)
 		}
 	}
