@@ -25,6 +25,8 @@ type Archive struct {
 	// State is a snapshot of the machine just before record StateAt. It is nil if the ledger has no checkpoint yet.
 	State   []byte
 	StateAt uint64
+	// EpochStarts has, by the index of each roster's record, the ledger just before it.
+	EpochStarts map[uint64]signing.Tree
 
 	cluster *signing.Cluster
 	file    io.ReaderAt
@@ -44,22 +46,42 @@ func OpenArchive(cluster *signing.Cluster, file io.ReaderAt) (*Archive, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Archive{Ledger: in.tip.Tree, Roster: in.tip.roster, Floor: in.floor, State: in.state, StateAt: in.opening.GetIndex(), cluster: cluster, file: file}
+	a := &Archive{
+		Ledger: in.tip.Tree, Roster: in.tip.roster, Floor: in.floor, State: in.state, StateAt: in.opening.GetIndex(),
+		EpochStarts: map[uint64]signing.Tree{}, cluster: cluster, file: file,
+	}
 	projection, _ := store.Project(in.floor, in.opening.GetFrontier())
 	for projection.Tree().Size < a.Ledger.Size {
 		place, chunk := chunkPlace{projection.Tree().Size, in.offset}, new(peerapi.Chunk)
 		if err := in.next(chunk); err != nil {
 			return nil, err
 		}
-		if _, err := ledger.VerifyChunk(cluster, projection, a.Ledger, chunk.Entries, chunk.Proof); err != nil {
+		before := *projection
+		entries, err := ledger.VerifyChunk(cluster, projection, a.Ledger, chunk.Entries, chunk.Proof)
+		if err != nil {
 			return nil, fmt.Errorf("the records from %d, at byte %d, are not the certified ones: %w", place.first, place.offset, err)
 		}
 		a.chunks = append(a.chunks, place)
+		a.noteEpochStarts(&before, chunk, entries)
 	}
 	if _, err := in.in.ReadByte(); !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("at byte %d: something follows the end of the backup", in.offset)
 	}
 	return a, nil
+}
+
+// noteEpochStarts hashes a chunk's records a second time only as far as its last roster.
+func (a *Archive) noteEpochStarts(before *store.Projection, chunk *peerapi.Chunk, entries []*ledger.Entry) {
+	added := 0
+	for i, entry := range entries {
+		if entry.Roster == nil {
+			continue
+		}
+		for ; added < i; added++ {
+			before.Add(chunk.Entries[added].Record)
+		}
+		a.EpochStarts[entry.Index] = before.Tree()
+	}
 }
 
 // Entry returns a record from Floor up to Ledger.Size. Reading in order is cheapest.

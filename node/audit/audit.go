@@ -51,11 +51,7 @@ func Open(ctx context.Context, cluster *signing.Cluster, file io.ReaderAt) (*Led
 	if err != nil {
 		return nil, err
 	}
-	starts, err := archive.EpochStarts()
-	if err != nil {
-		return nil, err
-	}
-	return verify(ctx, cluster.ID, archive, archive.Entry, starts)
+	return verify(ctx, cluster.ID, archive, archive.Entry)
 }
 
 // A Period runs from one ledger time up to, but not including, another. A zero time is no bound.

@@ -83,7 +83,6 @@ func onLaterRoster(change func(*consensus.Entry)) lie {
 // testLies changes records behind the archive's checks, as a quorum of stolen keys could.
 func (h *history) testLies(t *testing.T) {
 	archive := must(consensus.OpenArchive(h.File, bytes.NewReader(h.whole)))(t)
-	starts := must(archive.EpochStarts())(t)
 	resigned := func(key *signing.PrivateKey, change func(*api.RequestBody)) lie {
 		return onRequest(func(e *consensus.Entry, body *api.RequestBody, _ *api.Outcome) bool {
 			if !body.GetSubscribe().GetSubscription().GetLatest() {
@@ -147,7 +146,7 @@ func (h *history) testLies(t *testing.T) {
 			}
 			told = true
 			return &changed, nil
-		}, starts)
+		})
 		if err == nil || !strings.Contains(err.Error(), named) {
 			t.Errorf("got %v, want %q", err, named)
 		}

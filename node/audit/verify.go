@@ -30,11 +30,11 @@ type verifier struct {
 	roster *signing.Roster
 }
 
-func verify(ctx context.Context, cluster signing.ClusterID, archive *consensus.Archive, read func(uint64) (*consensus.Entry, error), starts map[uint64]signing.Tree) (*Ledger, error) {
+func verify(ctx context.Context, cluster signing.ClusterID, archive *consensus.Archive, read func(uint64) (*consensus.Entry, error)) (*Ledger, error) {
 	if err := checkSemantics(archive.Roster); err != nil {
 		return nil, err
 	}
-	v := &verifier{cluster: cluster, starts: starts, machine: state.NewMachine(cluster, time.Now), summary: Summary{
+	v := &verifier{cluster: cluster, starts: archive.EpochStarts, machine: state.NewMachine(cluster, time.Now), summary: Summary{
 		Generation: archive.Roster.Delegation.Generation, Epoch: archive.Roster.Epoch, Root: archive.Ledger.Root,
 		FirstRecord: archive.Floor, Records: archive.Ledger.Size,
 	}}
