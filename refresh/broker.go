@@ -43,6 +43,8 @@ type broker struct {
 	reply            *peerapi.PollReply
 	problem          string
 	heard, roundTrip time.Duration
+	// spared is when the refresher last chose, or has chosen, to go on with its polls after a calm.
+	spared time.Duration
 	// refuses is true if it turned the last poll's credentials down.
 	refuses bool
 	// askAgain is set if there is news for it that the poll in flight does not carry.
@@ -60,7 +62,7 @@ type broker struct {
 	progress    progress
 	// addressed is true if the cloud says that its slot's address leads to it, and serving if a probe found so.
 	addressed, serving bool
-	servedAt           time.Duration
+	servedAt, probed   time.Duration
 	verdict            judge.Verdict
 	// stuckClaims counts the epoch changes that its word alone has caused.
 	stuckClaims int
@@ -138,10 +140,10 @@ func (r *Refresher) hangUp(b *broker) {
 
 func (r *Refresher) pollAll() {
 	for _, b := range r.brokers {
-		if (b.Role == journal.Member || b.Role == journal.Candidate) && b.Enrolled() && !b.Quarantined && r.due(&b.polling) {
+		if (b.Role == journal.Member || b.Role == journal.Candidate) && b.Enrolled() && !b.Quarantined && !b.polling.running() && !r.spare(b) && r.due(&b.polling) {
 			r.poll(b)
 		}
-		if b.Role == journal.Member && !b.Quarantined && b.installed != 0 && r.due(&b.probing) {
+		if b.Role == journal.Member && !b.Quarantined && b.installed != 0 && r.probeIsDue(b) {
 			r.probe(b)
 		}
 	}
@@ -277,6 +279,12 @@ func (r *Refresher) checkRefused(latest *broker) {
 	}
 }
 
+func (r *Refresher) probeIsDue(b *broker) bool {
+	t := r.timeouts
+	// A calm refresher is not woken for a probe, which goes with the next heartbeat.
+	return r.due(&b.probing) && (!b.serving || r.awake >= (b.probed+r.pause(t.heartbeat(), t.listing())).Truncate(t.Poll))
+}
+
 // probe asks at a member's public address, as a client would.
 func (r *Refresher) probe(b *broker) {
 	if b.public == nil {
@@ -289,9 +297,7 @@ func (r *Refresher) probe(b *broker) {
 			return err
 		})
 	}, func(err error) {
-		if b.serving = err == nil; b.serving {
-			b.probing.notBefore = (r.awake + r.timeouts.heartbeat()).Truncate(r.timeouts.Poll)
-		}
+		b.serving, b.probed = err == nil, r.awake
 	})
 }
 

@@ -14,6 +14,8 @@ import (
 const (
 	canaryChannel = "$canary"
 	wishChannel   = "$refresh"
+	// readerStaleAfter is long because the refresher does not act on a stale feed, and each check wakes every broker.
+	readerStaleAfter = 15 * time.Second
 )
 
 // canary is the refresher as an ordinary client. A canary that is not certified shows an obstructed cluster.
@@ -37,13 +39,15 @@ func (r *Refresher) sendCanary() {
 	}
 	if c.client == nil {
 		var err error
-		c.client, err = client.New(r.config.Cluster, client.Options{Key: r.config.Credentials.Key, Timeout: r.timeouts.Dead, DialOptions: r.config.Seams.DialOptions})
+		c.client, err = client.New(r.config.Cluster, client.Options{
+			Key: r.config.Credentials.Key, Timeout: r.timeouts.Dead, StaleAfter: readerStaleAfter, DialOptions: r.config.Seams.DialOptions,
+		})
 		if err != nil {
 			r.fail(err)
 			return
 		}
 	}
-	if r.due(&c.publishing) {
+	if r.due(&c.publishing) && (c.waiting || c.sent == 0 || r.reached(r.nextCanary())) {
 		r.publishCanary()
 	}
 	if r.due(&c.reading) {
@@ -52,6 +56,12 @@ func (r *Refresher) sendCanary() {
 	if r.due(&c.wishing) {
 		r.read(&c.wishing, client.Query{Channel: wishChannel, From: client.Beginning()}, r.takeWish)
 	}
+}
+
+// nextCanary is midway between two polls, which would otherwise find the canary waiting and end the calm.
+func (r *Refresher) nextCanary() time.Duration {
+	t := r.timeouts
+	return (r.canary.sent + r.pause(t.canary(), t.calmCanary()) - t.Poll/2).Truncate(t.Poll) + t.Poll/2
 }
 
 func (r *Refresher) publishCanary() {
@@ -76,7 +86,6 @@ func (r *Refresher) publishCanary() {
 		c.waiting, c.problem = false, ""
 		if roster == r.roster {
 			c.took.Add(r.awake-sent, r.awake)
-			c.publishing.notBefore = (sent + r.timeouts.canary()).Truncate(r.timeouts.Poll)
 			r.noteProgress()
 		}
 	})

@@ -42,7 +42,7 @@ type Timeouts struct {
 	// Election is the brokers' election timeout, which the refresher gives to those that it boots.
 	// The default is 500 ms.
 	Election time.Duration `yaml:"election"`
-	// Poll is the time between questions to each broker. The default is one Election.
+	// Poll is the time between questions to each broker, unless all is calm. The default is one Election.
 	Poll time.Duration `yaml:"poll"`
 	// Stall is how long the canary may take before the epoch has failed. It doubles
 	// with each failed epoch, and grows on a slow cluster. The default is five Elections.
@@ -107,9 +107,10 @@ func (t Timeouts) hurry() time.Duration { return t.Poll / 20 }
 // grace is the longest that an epoch change waits for something that it can do without.
 func (t Timeouts) grace() time.Duration { return t.Election / 4 }
 
-func (t Timeouts) canary() time.Duration    { return t.Stall / 2 }
-func (t Timeouts) heartbeat() time.Duration { return 5 * t.Poll }
-func (t Timeouts) listing() time.Duration   { return 20 * t.Poll }
+func (t Timeouts) canary() time.Duration     { return t.Stall / 2 }
+func (t Timeouts) calmCanary() time.Duration { return 3 * t.Stall / 2 }
+func (t Timeouts) heartbeat() time.Duration  { return 5 * t.Poll }
+func (t Timeouts) listing() time.Duration    { return 20 * t.Poll }
 
 // memory is how long a complaint or a failure counts.
 func (t Timeouts) memory() time.Duration { return 20 * t.Stall }

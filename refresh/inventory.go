@@ -99,7 +99,7 @@ func (r *Refresher) moveAddresses() {
 			return r.config.Cloud.MoveAddress(ctx, slot, name)
 		}, func(err error) {
 			if b.addressed = err == nil; b.addressed {
-				b.probing.failures, b.probing.notBefore = 0, 0
+				b.probing.failures, b.probing.notBefore, b.probed = 0, 0, 0
 				r.emit(Event{Kind: AddressMoved, Slot: slot, Instance: name})
 			}
 		})

@@ -22,7 +22,8 @@ type loop struct {
 }
 
 // run calls reconcile after each result, when it has asked to be, and at least once a tick.
-func (l *loop) run(tick time.Duration, reconcile func()) {
+// A sleep that overruns by more than slack is taken for a freeze.
+func (l *loop) run(tick, slack time.Duration, reconcile func()) {
 	timer := time.NewTimer(tick)
 	defer timer.Stop()
 	for last := time.Now(); l.ctx.Err() == nil; {
@@ -37,7 +38,7 @@ func (l *loop) run(tick time.Duration, reconcile func()) {
 		case <-l.ctx.Done():
 		}
 		now := time.Now()
-		l.awake += min(now.Sub(last), sleep+tick/2)
+		l.awake += min(now.Sub(last), sleep+slack)
 		last = now
 		if l.ctx.Err() == nil {
 			result()

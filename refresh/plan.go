@@ -73,6 +73,9 @@ func (r *Refresher) planReplacement() {
 	state := r.plannerState(r.members)
 	decision := schedule.Plan(r.config.Schedule, state, r.random)
 	r.plan.next, r.plan.blocked = decision.Wake, ""
+	if wait := decision.Wake.Sub(state.Now); wait > 0 {
+		r.wakeAt(r.awake + min(wait, longestTimeout))
+	}
 	if decision.Slot == 0 && !decision.Turn.Equal(r.state.Turn) {
 		r.state.Turn = decision.Turn
 		r.commit()

@@ -107,7 +107,7 @@ func (r *Refresher) Run(ctx context.Context) (err error) {
 	if err := r.resume(); err != nil {
 		return err
 	}
-	r.run(r.timeouts.Poll, r.reconcile)
+	r.run(r.timeouts.heartbeat(), r.timeouts.Poll/2, r.reconcile)
 	return r.failure
 }
 
@@ -151,8 +151,9 @@ func (r *Refresher) resume() error {
 func (r *Refresher) reconcile() {
 	steps := []func(){
 		r.list, r.assess, r.changeEpoch, r.install, r.moveAddresses, r.judgeEpoch, r.planReplacement,
-		r.prepareCandidates, r.cleanUp, r.sendCanary, r.report, r.pollAll, r.answerWaiters,
+		r.prepareCandidates, r.cleanUp, r.assessCalm, r.sendCanary, r.report, r.pollAll, r.answerWaiters,
 	}
+	r.watch.calm = false
 	if r.state.Delegation != r.config.Credentials.Delegation.Serial {
 		steps = []func(){r.list, r.takeOver, r.report}
 	} else if r.roster == nil {
@@ -166,6 +167,7 @@ func (r *Refresher) reconcile() {
 			step()
 		}
 	}
+	r.stayAlert()
 }
 
 func (r *Refresher) shutDown() {

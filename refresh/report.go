@@ -32,7 +32,7 @@ type reporter struct {
 func (r *Refresher) report() {
 	p := &r.reporter
 	r.checkReady()
-	due := p.signed == nil || r.reached((p.made + r.timeouts.heartbeat()).Truncate(r.timeouts.Poll))
+	due := p.signed == nil || r.reached(r.nextHeartbeat())
 	// News can wait until clients are served again.
 	if !due && r.roster != nil && (r.state.Change != nil || !r.state.Certified) {
 		return
@@ -64,6 +64,10 @@ func (r *Refresher) report() {
 			b.hasNews()
 		}
 	}
+}
+
+func (r *Refresher) nextHeartbeat() time.Duration {
+	return (r.reporter.made + r.timeouts.heartbeat()).Truncate(r.timeouts.Poll)
 }
 
 func nanoseconds(t time.Time) int64 {

@@ -29,6 +29,8 @@ type watch struct {
 	// leader is the slot that f+1 members name, or 0.
 	leader   int
 	verdicts []judge.Verdict
+	// calm is true while nothing is amiss or under way.
+	calm bool
 }
 
 // progress is how a broker keeps up with the ledger.
@@ -50,7 +52,7 @@ func (p *progress) note(reply *peerapi.PollReply, highest uint64, now time.Durat
 
 func (r *Refresher) answering(b *broker) bool {
 	t := r.timeouts
-	return b.reply != nil && b.problem == "" && r.awake-b.heard <= 2*t.Poll+t.Election+4*r.watch.roundTrip.At(r.awake)
+	return b.reply != nil && b.problem == "" && r.awake-r.silentSince(b) <= 2*t.Poll+t.Election+4*r.watch.roundTrip.At(r.awake)
 }
 
 func (r *Refresher) pace() judge.Pace {
@@ -115,7 +117,7 @@ func (r *Refresher) signs(b *broker) judge.Signs {
 		Condemned: b.Condemned,
 		Gone:      r.inventory.asOf > max(b.tracked, b.heard) && (!listed || server.State == cloud.Stopped),
 		Answering: r.answering(b),
-		Silent:    w.since(max(b.heard, b.tracked)),
+		Silent:    w.since(max(r.silentSince(b), b.tracked)),
 		Fault:     printable(b.reply.GetFault()),
 		Damaged:   b.reply.GetDamaged(),
 		Running:   r.runs(b) || r.state.Change != nil,

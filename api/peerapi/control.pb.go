@@ -299,8 +299,10 @@ type PollReply struct {
 	// Why it cannot work.
 	Fault string `protobuf:"bytes,18,opt,name=fault,proto3" json:"fault,omitempty"`
 	// The fault is damage, which only replacement cures.
-	Damaged       bool  `protobuf:"varint,19,opt,name=damaged,proto3" json:"damaged,omitempty"`
-	Time          int64 `protobuf:"varint,20,opt,name=time,proto3" json:"time,omitempty"`
+	Damaged bool  `protobuf:"varint,19,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	Time    int64 `protobuf:"varint,20,opt,name=time,proto3" json:"time,omitempty"`
+	// It holds a request that it has not answered yet. A hint.
+	Waiting       bool `protobuf:"varint,21,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -473,6 +475,13 @@ func (x *PollReply) GetTime() int64 {
 		return x.Time
 	}
 	return 0
+}
+
+func (x *PollReply) GetWaiting() bool {
+	if x != nil {
+		return x.Waiting
+	}
+	return false
 }
 
 type Complaint struct {
@@ -916,7 +925,7 @@ const file_tocsin_peer_v1_control_proto_rawDesc = "" +
 	"\x06report\x18\x04 \x01(\v2\x17.tocsin.v1.SignedReportR\x06report\x12/\n" +
 	"\x06follow\x18\x05 \x01(\v2\x17.tocsin.v1.SignedRosterR\x06follow\x12(\n" +
 	"\x04pass\x18\x06 \x01(\v2\x14.tocsin.peer.v1.PassR\x04pass\x12*\n" +
-	"\x11known_roster_hash\x18\a \x01(\fR\x0fknownRosterHash\"\xb7\x05\n" +
+	"\x11known_roster_hash\x18\a \x01(\fR\x0fknownRosterHash\"\xd1\x05\n" +
 	"\tPollReply\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\tR\binstance\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x1c\n" +
@@ -941,7 +950,8 @@ const file_tocsin_peer_v1_control_proto_rawDesc = "" +
 	"\x13certificate_expires\x18\x11 \x01(\x03R\x12certificateExpires\x12\x14\n" +
 	"\x05fault\x18\x12 \x01(\tR\x05fault\x12\x18\n" +
 	"\adamaged\x18\x13 \x01(\bR\adamaged\x12\x12\n" +
-	"\x04time\x18\x14 \x01(\x03R\x04time\"\x93\x02\n" +
+	"\x04time\x18\x14 \x01(\x03R\x04time\x12\x18\n" +
+	"\awaiting\x18\x15 \x01(\bR\awaiting\"\x93\x02\n" +
 	"\tComplaint\x122\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1e.tocsin.peer.v1.Complaint.KindR\x04kind\x12\x18\n" +
 	"\aaccused\x18\x02 \x01(\rR\aaccused\x12\x14\n" +
