@@ -67,7 +67,7 @@ func Start(config Config) (*Node, error) {
 	group.Go(func() error { return n.servePublic(ctx) })
 	group.Go(func() error { return n.watchFaults(ctx) })
 	if len(config.Gossip) > 0 {
-		group.Go(func() error { gossiper.Run(ctx, func() *signing.Roster { return n.replica.View().Roster }); return nil })
+		group.Go(func() error { gossiper.Run(ctx, n.membership); return nil })
 	}
 	if metricsListener != nil {
 		group.Go(func() error { return serveMetrics(ctx, metricsListener, registry) })
@@ -136,6 +136,17 @@ func (n *Node) open(cluster *signing.Cluster, registry *prometheus.Registry, gos
 		Now: seams.Consensus.Now, Logger: n.config.Logger, Metrics: registry,
 	})
 	return nil
+}
+
+// membership goes by the end of the epoch where it can, since the view changes with every block.
+func (n *Node) membership() (*signing.Roster, <-chan struct{}) {
+	view := n.replica.View()
+	select {
+	case <-view.EpochEnded:
+		return view.Roster, view.Changed
+	default:
+		return view.Roster, view.EpochEnded
+	}
 }
 
 // watchFaults stops the broker at a fault that a restart may cure. With a full or damaged disk it stays up to say so.

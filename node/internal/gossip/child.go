@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	reviewInterval = time.Second
+	// beat is the period of the child's timers.
+	beat = 2 * time.Second
 	// joinGrace is how long a peer may go unseen, once it is listed, before it counts as down.
 	joinGrace = 5 * time.Second
 )
@@ -53,7 +54,7 @@ func gossip(ctx context.Context, stdin io.Reader, verdicts *json.Encoder) error 
 		}
 	}()
 
-	review := time.NewTicker(reviewInterval)
+	review := time.NewTicker(beat)
 	defer review.Stop()
 	g := &gossiper{listed: map[string]time.Time{}}
 	defer g.close()
@@ -144,7 +145,8 @@ func (g *gossiper) start(peerListen, name string, advertised netip.AddrPort) err
 	config.Transport, config.Alive, config.Logger = &fencedTransport{network, g}, g, silent
 	config.EnableCompression, config.DNSConfigPath = false, ""
 	// With at most seven members, probes carry the news well enough, and an idle child wakes less.
-	config.GossipInterval, config.TCPTimeout, config.SuspicionMaxTimeoutMult = time.Second, 2*time.Second, 2
+	config.ProbeInterval, config.GossipInterval, config.TCPTimeout = beat, beat, beat
+	config.SuspicionMult, config.SuspicionMaxTimeoutMult = 3, 2
 	if g.list, err = memberlist.Create(config); err != nil {
 		return errors.Join(err, network.Shutdown())
 	}

@@ -67,7 +67,7 @@ func supervise(t *testing.T, roster *signing.Roster, slot int, child string, log
 	s = NewSupervisor(Config{Command: []string{self, child}, Instance: member.Instance, PeerListen: member.PeerAddress, Slot: slot, Logger: logger})
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { s.Run(ctx, func() *signing.Roster { return roster }) })
+	running.Go(func() { s.Run(ctx, func() (*signing.Roster, <-chan struct{}) { return roster, nil }) })
 	t.Cleanup(running.Wait)
 	return s, func() { cancel(); running.Wait() }
 }

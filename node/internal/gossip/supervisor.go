@@ -21,9 +21,12 @@ import (
 )
 
 const (
-	rosterPoll = 500 * time.Millisecond
-	minBackoff = time.Second
-	maxBackoff = 5 * time.Minute
+	// rosterPoll is how often a broker without a child looks whether it is a member.
+	// Starting one the moment that an epoch does would lengthen the pause of a refresh.
+	rosterPoll   = 500 * time.Millisecond
+	verdictPause = 500 * time.Millisecond
+	minBackoff   = time.Second
+	maxBackoff   = 5 * time.Minute
 	// steadyLife is how long a child must have run for its end not to count as one of a series.
 	steadyLife = 10 * time.Minute
 )
@@ -73,13 +76,16 @@ func (s *Supervisor) Down() []int {
 	return nil
 }
 
+// A Membership returns the broker's roster, or nil, and a channel that is closed by the time that there is another.
+type Membership func() (*signing.Roster, <-chan struct{})
+
 // Run returns once ctx has ended and the child with it.
-func (s *Supervisor) Run(ctx context.Context, roster func() *signing.Roster) {
+func (s *Supervisor) Run(ctx context.Context, membership Membership) {
 	for backoff := minBackoff; ctx.Err() == nil; {
 		pause := rosterPoll
-		if s.peersOf(roster()) != nil {
+		if roster, _ := membership(); s.peersOf(roster) != nil {
 			started := time.Now()
-			err := s.runChild(ctx, roster)
+			err := s.runChild(ctx, membership)
 			s.down.Store(nil)
 			if time.Since(started) > steadyLife {
 				backoff = minBackoff
@@ -108,7 +114,7 @@ func (s *Supervisor) peersOf(roster *signing.Roster) []peer {
 	return peers
 }
 
-func (s *Supervisor) runChild(ctx context.Context, roster func() *signing.Roster) error {
+func (s *Supervisor) runChild(ctx context.Context, membership Membership) error {
 	ctx, kill := context.WithCancel(ctx)
 	defer kill()
 	child := exec.CommandContext(ctx, s.config.Command[0], s.config.Command[1:]...)
@@ -125,21 +131,25 @@ func (s *Supervisor) runChild(ctx context.Context, roster func() *signing.Roster
 	if err := child.Start(); err != nil {
 		return err
 	}
-	var latest atomic.Pointer[verdict]
-	heard := make(chan error, 1)
-	go func() { heard <- listen(stdout, &latest) }()
+	verdicts, heard := make(chan *verdict), make(chan error, 1)
+	go func() { heard <- listen(ctx, stdout, verdicts) }()
 
-	poll := time.NewTicker(rosterPoll)
-	defer poll.Stop()
 	var told []peer
-	for peers := s.peersOf(roster()); peers != nil; peers = s.peersOf(roster()) {
+	var latest *verdict
+	for {
+		roster, outdated := membership()
+		peers := s.peersOf(roster)
+		if peers == nil {
+			break
+		}
 		if !slices.Equal(peers, told) {
 			told = peers
 			json.NewEncoder(stdin).Encode(order{s.config.PeerListen, s.config.Slot, peers}) //nolint:errcheck // A child that has gone shows on stdout.
 		}
-		s.publish(peers, latest.Load())
+		s.publish(peers, latest)
 		select {
-		case <-poll.C:
+		case <-outdated:
+		case latest = <-verdicts:
 		case err := <-heard:
 			kill()
 			return errors.Join(err, child.Wait())
@@ -151,7 +161,7 @@ func (s *Supervisor) runChild(ctx context.Context, roster func() *signing.Roster
 	return nil
 }
 
-func listen(stdout io.Reader, latest *atomic.Pointer[verdict]) error {
+func listen(ctx context.Context, stdout io.Reader, verdicts chan<- *verdict) error {
 	lines := bufio.NewScanner(stdout)
 	for lines.Scan() {
 		heard := new(verdict)
@@ -161,7 +171,15 @@ func listen(stdout io.Reader, latest *atomic.Pointer[verdict]) error {
 		if heard.Error != "" {
 			return errors.New(heard.Error)
 		}
-		latest.Store(heard)
+		select {
+		case verdicts <- heard:
+		case <-ctx.Done():
+		}
+		// A child that has been taken over must not keep its broker busy, or fill its log.
+		select {
+		case <-time.After(verdictPause):
+		case <-ctx.Done():
+		}
 	}
 	return errors.Join(errors.New("it closed its output"), lines.Err())
 }
