@@ -1,13 +1,35 @@
 package refresh_test
 
 import (
+	"context"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
+
+	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/refresh"
 )
+
+// A canaryTrap loses the refresher's requests and leaves no hint of them, as the most careful leader would.
+type canaryTrap struct {
+	grpc.ClientStream
+	set *atomic.Bool
+}
+
+func (s canaryTrap) SendMsg(message any) error {
+	if _, isRequest := message.(*api.Request); isRequest && s.set.Load() {
+		return nil
+	}
+	return s.ClientStream.SendMsg(message)
+}
+
+func (r *rig) trapCanaries(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	stream, err := open(ctx, desc, conn, method, options...)
+	return canaryTrap{stream, &r.swallowCanaries}, err
+}
 
 // pollsPerHeartbeat counts the polls of one member, while another's replies are altered.
 func (r *rig) pollsPerHeartbeat(alter func(*peerapi.PollReply)) float64 {
@@ -73,9 +95,8 @@ func TestIdleClusterThatStallsIsFoundOutWithinFourteenElections(t *testing.T) {
 				r.start()
 				time.Sleep(time.Duration(30+phase) * election)
 				stalled := time.Now()
-				r.syncDelay.Store(int64(20 * election))
+				r.swallowCanaries.Store(true)
 				failed := r.await(refresh.EpochFailed, "")
-				r.syncDelay.Store(0)
 				if took := failed.Time.Sub(stalled); took > 14*election {
 					t.Errorf("the stall was noticed after %v", took)
 				}

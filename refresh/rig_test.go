@@ -49,6 +49,8 @@ type rig struct {
 	fail    atomic.Pointer[func(call, instance string, spec cloud.Spec) error]
 	onEvent atomic.Pointer[func(refresh.Event) (kill bool)]
 
+	swallowCanaries atomic.Bool
+
 	seen    sync.Mutex
 	events  []refresh.Event
 	rosters map[signing.Rank]*signing.Roster
@@ -118,7 +120,7 @@ func (r *rig) delegate(serial uint64, genesis *api.Genesis) *signing.Credentials
 func (r *rig) launch() *run {
 	ctx, cancel := context.WithCancel(context.Background())
 	config := r.config
-	config.Seams.DialOptions = []grpc.DialOption{r.dialAs(theRefresher), grpc.WithChainUnaryInterceptor(r.interceptor(config.Dir))}
+	config.Seams.DialOptions = []grpc.DialOption{r.dialAs(theRefresher), grpc.WithChainUnaryInterceptor(r.interceptor(config.Dir)), grpc.WithChainStreamInterceptor(r.trapCanaries)}
 	config.OnEvent = func(event refresh.Event) {
 		r.seen.Lock()
 		r.events = append(r.events, event)
