@@ -23,10 +23,10 @@ const (
 type canary struct {
 	client                       *client.Client
 	publishing, reading, wishing job
-	// waiting is true from sent until a canary is certified.
-	waiting bool
-	sent    time.Duration
-	took    judge.Peak
+	// waiting is true from sent until a canary is certified. Neither means anything until begun is set.
+	begun, waiting bool
+	sent           time.Duration
+	took           judge.Peak
 	// problem is why the cluster turns canaries down.
 	problem   string
 	delivered time.Time
@@ -47,7 +47,7 @@ func (r *Refresher) sendCanary() {
 			return
 		}
 	}
-	if r.due(&c.publishing) && (c.waiting || c.sent == 0 || r.reached(r.nextCanary())) {
+	if r.due(&c.publishing) && (!c.begun || c.waiting || r.reached(r.nextCanary())) {
 		r.publishCanary()
 	}
 	if r.due(&c.reading) {
@@ -67,7 +67,7 @@ func (r *Refresher) nextCanary() time.Duration {
 func (r *Refresher) publishCanary() {
 	c := &r.canary
 	if !c.waiting {
-		c.waiting, c.sent = true, r.awake
+		c.begun, c.waiting, c.sent = true, true, r.awake
 	}
 	cluster, roster, sent := c.client, r.roster, r.awake
 	canary := client.Notification{Channel: canaryChannel, Service: "tocsin", Type: client.ContextChange, Value: client.Number(float64(roster.Epoch))}
