@@ -7,12 +7,11 @@
 package api
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -622,7 +621,9 @@ type Attach struct {
 	// Send the outputs, not only vouches.
 	Source bool `protobuf:"varint,11,opt,name=source,proto3" json:"source,omitempty"`
 	// Of the record, with its roster. It is read only once retention has erased the record.
-	Receipt       *Receipt `protobuf:"bytes,12,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	Receipt *Receipt `protobuf:"bytes,12,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	// Names this Read in a RollCall, and is unlike the others of its connection. 0 is no name.
+	Handle        uint64 `protobuf:"fixed64,13,opt,name=handle,proto3" json:"handle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -741,6 +742,13 @@ func (x *Attach) GetReceipt() *Receipt {
 	return nil
 }
 
+func (x *Attach) GetHandle() uint64 {
+	if x != nil {
+		return x.Handle
+	}
+	return 0
+}
+
 type ReaderProof struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -856,6 +864,105 @@ func (x *ReadReply) GetVouch() *Vouch {
 	return nil
 }
 
+type RollCallRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Nonce []byte                 `protobuf:"bytes,1,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	// At most 4,096.
+	Handles       []uint64 `protobuf:"fixed64,2,rep,packed,name=handles,proto3" json:"handles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollCallRequest) Reset() {
+	*x = RollCallRequest{}
+	mi := &file_tocsin_v1_broker_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollCallRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollCallRequest) ProtoMessage() {}
+
+func (x *RollCallRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tocsin_v1_broker_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollCallRequest.ProtoReflect.Descriptor instead.
+func (*RollCallRequest) Descriptor() ([]byte, []int) {
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RollCallRequest) GetNonce() []byte {
+	if x != nil {
+		return x.Nonce
+	}
+	return nil
+}
+
+func (x *RollCallRequest) GetHandles() []uint64 {
+	if x != nil {
+		return x.Handles
+	}
+	return nil
+}
+
+type RollCallReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each handle, in order, with the chain of that Read's last vouch. It is
+	// empty if the Read is unknown or has work to do: send the nonce on that Read instead.
+	Vouches       []*Vouch `protobuf:"bytes,1,rep,name=vouches,proto3" json:"vouches,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollCallReply) Reset() {
+	*x = RollCallReply{}
+	mi := &file_tocsin_v1_broker_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollCallReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollCallReply) ProtoMessage() {}
+
+func (x *RollCallReply) ProtoReflect() protoreflect.Message {
+	mi := &file_tocsin_v1_broker_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollCallReply.ProtoReflect.Descriptor instead.
+func (*RollCallReply) Descriptor() ([]byte, []int) {
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RollCallReply) GetVouches() []*Vouch {
+	if x != nil {
+		return x.Vouches
+	}
+	return nil
+}
+
 type Hello struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Roster *SignedRoster          `protobuf:"bytes,1,opt,name=roster,proto3" json:"roster,omitempty"`
@@ -867,7 +974,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[10]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +986,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[10]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +999,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{10}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Hello) GetRoster() *SignedRoster {
@@ -919,7 +1026,7 @@ type Outputs struct {
 
 func (x *Outputs) Reset() {
 	*x = Outputs{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[11]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1038,7 @@ func (x *Outputs) String() string {
 func (*Outputs) ProtoMessage() {}
 
 func (x *Outputs) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[11]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1051,7 @@ func (x *Outputs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outputs.ProtoReflect.Descriptor instead.
 func (*Outputs) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{11}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Outputs) GetOutputs() [][]byte {
@@ -978,7 +1085,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[12]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1097,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[12]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1110,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{12}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Output) GetRecord() uint64 {
@@ -1103,7 +1210,7 @@ type PublisherProof struct {
 
 func (x *PublisherProof) Reset() {
 	*x = PublisherProof{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[13]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1115,7 +1222,7 @@ func (x *PublisherProof) String() string {
 func (*PublisherProof) ProtoMessage() {}
 
 func (x *PublisherProof) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[13]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1128,7 +1235,7 @@ func (x *PublisherProof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublisherProof.ProtoReflect.Descriptor instead.
 func (*PublisherProof) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{13}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PublisherProof) GetBody() []byte {
@@ -1170,7 +1277,7 @@ type End struct {
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[14]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1289,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[14]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1302,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{14}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *End) GetReason() string {
@@ -1228,7 +1335,7 @@ type Vouch struct {
 
 func (x *Vouch) Reset() {
 	*x = Vouch{}
-	mi := &file_tocsin_v1_broker_proto_msgTypes[15]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1240,7 +1347,7 @@ func (x *Vouch) String() string {
 func (*Vouch) ProtoMessage() {}
 
 func (x *Vouch) ProtoReflect() protoreflect.Message {
-	mi := &file_tocsin_v1_broker_proto_msgTypes[15]
+	mi := &file_tocsin_v1_broker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1253,7 +1360,7 @@ func (x *Vouch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vouch.ProtoReflect.Descriptor instead.
 func (*Vouch) Descriptor() ([]byte, []int) {
-	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{15}
+	return file_tocsin_v1_broker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Vouch) GetCount() uint64 {
@@ -1336,7 +1443,7 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\x06attach\x18\x01 \x01(\fH\x00R\x06attach\x12.\n" +
 	"\x05proof\x18\x02 \x01(\v2\x16.tocsin.v1.ReaderProofH\x00R\x05proof\x12\x16\n" +
 	"\x05nonce\x18\x03 \x01(\fH\x00R\x05nonceB\x06\n" +
-	"\x04step\"\xe7\x02\n" +
+	"\x04step\"\xff\x02\n" +
 	"\x06Attach\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\fR\acluster\x12\x12\n" +
@@ -1350,7 +1457,8 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\x05nonce\x18\n" +
 	" \x01(\fR\x05nonce\x12\x16\n" +
 	"\x06source\x18\v \x01(\bR\x06source\x12,\n" +
-	"\areceipt\x18\f \x01(\v2\x12.tocsin.v1.ReceiptR\areceiptB\t\n" +
+	"\areceipt\x18\f \x01(\v2\x12.tocsin.v1.ReceiptR\areceipt\x12\x16\n" +
+	"\x06handle\x18\r \x01(\x06R\x06handleB\t\n" +
 	"\a_record\"=\n" +
 	"\vReaderProof\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1c\n" +
@@ -1358,7 +1466,12 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\tReadReply\x12&\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.tocsin.v1.HelloR\x05hello\x12\x18\n" +
 	"\aoutputs\x18\x02 \x01(\fR\aoutputs\x12&\n" +
-	"\x05vouch\x18\x03 \x01(\v2\x10.tocsin.v1.VouchR\x05vouch\"n\n" +
+	"\x05vouch\x18\x03 \x01(\v2\x10.tocsin.v1.VouchR\x05vouch\"A\n" +
+	"\x0fRollCallRequest\x12\x14\n" +
+	"\x05nonce\x18\x01 \x01(\fR\x05nonce\x12\x18\n" +
+	"\ahandles\x18\x02 \x03(\x06R\ahandles\";\n" +
+	"\rRollCallReply\x12*\n" +
+	"\avouches\x18\x01 \x03(\v2\x10.tocsin.v1.VouchR\avouches\"n\n" +
 	"\x05Hello\x12/\n" +
 	"\x06roster\x18\x01 \x01(\v2\x17.tocsin.v1.SignedRosterR\x06roster\x124\n" +
 	"\tagreement\x18\x02 \x01(\v2\x16.tocsin.v1.AttestationR\tagreement\"#\n" +
@@ -1391,12 +1504,13 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\fR\x06digest\x12\x1a\n" +
 	"\bposition\x18\x03 \x01(\x04R\bposition\x12\x14\n" +
 	"\x05nonce\x18\x04 \x01(\fR\x05nonce\x12\x10\n" +
-	"\x03mac\x18\x05 \x01(\fR\x03mac2\xf0\x01\n" +
+	"\x03mac\x18\x05 \x01(\fR\x03mac2\xb6\x02\n" +
 	"\x06Broker\x12:\n" +
 	"\x06Status\x12\x18.tocsin.v1.StatusRequest\x1a\x16.tocsin.v1.StatusReply\x124\n" +
 	"\x06Submit\x12\x12.tocsin.v1.Request\x1a\x16.tocsin.v1.SubmitReply\x12:\n" +
 	"\bPipeline\x12\x12.tocsin.v1.Request\x1a\x16.tocsin.v1.SubmitReply(\x010\x01\x128\n" +
-	"\x04Read\x12\x16.tocsin.v1.ReadRequest\x1a\x14.tocsin.v1.ReadReply(\x010\x01B%Z#github.com/tocsin/tocsin/apib\x06proto3"
+	"\x04Read\x12\x16.tocsin.v1.ReadRequest\x1a\x14.tocsin.v1.ReadReply(\x010\x01\x12D\n" +
+	"\bRollCall\x12\x1a.tocsin.v1.RollCallRequest\x1a\x18.tocsin.v1.RollCallReply(\x010\x01B%Z#github.com/tocsin/tocsin/apib\x06proto3"
 
 var (
 	file_tocsin_v1_broker_proto_rawDescOnce sync.Once
@@ -1410,63 +1524,68 @@ func file_tocsin_v1_broker_proto_rawDescGZIP() []byte {
 	return file_tocsin_v1_broker_proto_rawDescData
 }
 
-var file_tocsin_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_tocsin_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_tocsin_v1_broker_proto_goTypes = []any{
-	(*StatusRequest)(nil),  // 0: tocsin.v1.StatusRequest
-	(*StatusReply)(nil),    // 1: tocsin.v1.StatusReply
-	(*Head)(nil),           // 2: tocsin.v1.Head
-	(*SubmitReply)(nil),    // 3: tocsin.v1.SubmitReply
-	(*Rejection)(nil),      // 4: tocsin.v1.Rejection
-	(*Deferral)(nil),       // 5: tocsin.v1.Deferral
-	(*ReadRequest)(nil),    // 6: tocsin.v1.ReadRequest
-	(*Attach)(nil),         // 7: tocsin.v1.Attach
-	(*ReaderProof)(nil),    // 8: tocsin.v1.ReaderProof
-	(*ReadReply)(nil),      // 9: tocsin.v1.ReadReply
-	(*Hello)(nil),          // 10: tocsin.v1.Hello
-	(*Outputs)(nil),        // 11: tocsin.v1.Outputs
-	(*Output)(nil),         // 12: tocsin.v1.Output
-	(*PublisherProof)(nil), // 13: tocsin.v1.PublisherProof
-	(*End)(nil),            // 14: tocsin.v1.End
-	(*Vouch)(nil),          // 15: tocsin.v1.Vouch
-	(*SignedRoster)(nil),   // 16: tocsin.v1.SignedRoster
-	(*Attestation)(nil),    // 17: tocsin.v1.Attestation
-	(*SignedReport)(nil),   // 18: tocsin.v1.SignedReport
-	(*Quorum)(nil),         // 19: tocsin.v1.Quorum
-	(*Receipt)(nil),        // 20: tocsin.v1.Receipt
-	(*Cursor)(nil),         // 21: tocsin.v1.Cursor
-	(*Request)(nil),        // 22: tocsin.v1.Request
+	(*StatusRequest)(nil),   // 0: tocsin.v1.StatusRequest
+	(*StatusReply)(nil),     // 1: tocsin.v1.StatusReply
+	(*Head)(nil),            // 2: tocsin.v1.Head
+	(*SubmitReply)(nil),     // 3: tocsin.v1.SubmitReply
+	(*Rejection)(nil),       // 4: tocsin.v1.Rejection
+	(*Deferral)(nil),        // 5: tocsin.v1.Deferral
+	(*ReadRequest)(nil),     // 6: tocsin.v1.ReadRequest
+	(*Attach)(nil),          // 7: tocsin.v1.Attach
+	(*ReaderProof)(nil),     // 8: tocsin.v1.ReaderProof
+	(*ReadReply)(nil),       // 9: tocsin.v1.ReadReply
+	(*RollCallRequest)(nil), // 10: tocsin.v1.RollCallRequest
+	(*RollCallReply)(nil),   // 11: tocsin.v1.RollCallReply
+	(*Hello)(nil),           // 12: tocsin.v1.Hello
+	(*Outputs)(nil),         // 13: tocsin.v1.Outputs
+	(*Output)(nil),          // 14: tocsin.v1.Output
+	(*PublisherProof)(nil),  // 15: tocsin.v1.PublisherProof
+	(*End)(nil),             // 16: tocsin.v1.End
+	(*Vouch)(nil),           // 17: tocsin.v1.Vouch
+	(*SignedRoster)(nil),    // 18: tocsin.v1.SignedRoster
+	(*Attestation)(nil),     // 19: tocsin.v1.Attestation
+	(*SignedReport)(nil),    // 20: tocsin.v1.SignedReport
+	(*Quorum)(nil),          // 21: tocsin.v1.Quorum
+	(*Receipt)(nil),         // 22: tocsin.v1.Receipt
+	(*Cursor)(nil),          // 23: tocsin.v1.Cursor
+	(*Request)(nil),         // 24: tocsin.v1.Request
 }
 var file_tocsin_v1_broker_proto_depIdxs = []int32{
-	16, // 0: tocsin.v1.StatusReply.roster:type_name -> tocsin.v1.SignedRoster
-	17, // 1: tocsin.v1.StatusReply.head:type_name -> tocsin.v1.Attestation
-	18, // 2: tocsin.v1.StatusReply.report:type_name -> tocsin.v1.SignedReport
-	19, // 3: tocsin.v1.Head.lock:type_name -> tocsin.v1.Quorum
-	20, // 4: tocsin.v1.SubmitReply.receipt:type_name -> tocsin.v1.Receipt
-	17, // 5: tocsin.v1.SubmitReply.rejection:type_name -> tocsin.v1.Attestation
+	18, // 0: tocsin.v1.StatusReply.roster:type_name -> tocsin.v1.SignedRoster
+	19, // 1: tocsin.v1.StatusReply.head:type_name -> tocsin.v1.Attestation
+	20, // 2: tocsin.v1.StatusReply.report:type_name -> tocsin.v1.SignedReport
+	21, // 3: tocsin.v1.Head.lock:type_name -> tocsin.v1.Quorum
+	22, // 4: tocsin.v1.SubmitReply.receipt:type_name -> tocsin.v1.Receipt
+	19, // 5: tocsin.v1.SubmitReply.rejection:type_name -> tocsin.v1.Attestation
 	5,  // 6: tocsin.v1.SubmitReply.deferral:type_name -> tocsin.v1.Deferral
-	16, // 7: tocsin.v1.SubmitReply.roster:type_name -> tocsin.v1.SignedRoster
+	18, // 7: tocsin.v1.SubmitReply.roster:type_name -> tocsin.v1.SignedRoster
 	8,  // 8: tocsin.v1.ReadRequest.proof:type_name -> tocsin.v1.ReaderProof
-	21, // 9: tocsin.v1.Attach.cursor:type_name -> tocsin.v1.Cursor
-	20, // 10: tocsin.v1.Attach.receipt:type_name -> tocsin.v1.Receipt
-	10, // 11: tocsin.v1.ReadReply.hello:type_name -> tocsin.v1.Hello
-	15, // 12: tocsin.v1.ReadReply.vouch:type_name -> tocsin.v1.Vouch
-	16, // 13: tocsin.v1.Hello.roster:type_name -> tocsin.v1.SignedRoster
-	17, // 14: tocsin.v1.Hello.agreement:type_name -> tocsin.v1.Attestation
-	13, // 15: tocsin.v1.Output.proof:type_name -> tocsin.v1.PublisherProof
-	14, // 16: tocsin.v1.Output.end:type_name -> tocsin.v1.End
-	0,  // 17: tocsin.v1.Broker.Status:input_type -> tocsin.v1.StatusRequest
-	22, // 18: tocsin.v1.Broker.Submit:input_type -> tocsin.v1.Request
-	22, // 19: tocsin.v1.Broker.Pipeline:input_type -> tocsin.v1.Request
-	6,  // 20: tocsin.v1.Broker.Read:input_type -> tocsin.v1.ReadRequest
-	1,  // 21: tocsin.v1.Broker.Status:output_type -> tocsin.v1.StatusReply
-	3,  // 22: tocsin.v1.Broker.Submit:output_type -> tocsin.v1.SubmitReply
-	3,  // 23: tocsin.v1.Broker.Pipeline:output_type -> tocsin.v1.SubmitReply
-	9,  // 24: tocsin.v1.Broker.Read:output_type -> tocsin.v1.ReadReply
-	21, // [21:25] is the sub-list for method output_type
-	17, // [17:21] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	23, // 9: tocsin.v1.Attach.cursor:type_name -> tocsin.v1.Cursor
+	22, // 10: tocsin.v1.Attach.receipt:type_name -> tocsin.v1.Receipt
+	12, // 11: tocsin.v1.ReadReply.hello:type_name -> tocsin.v1.Hello
+	17, // 12: tocsin.v1.ReadReply.vouch:type_name -> tocsin.v1.Vouch
+	17, // 13: tocsin.v1.RollCallReply.vouches:type_name -> tocsin.v1.Vouch
+	18, // 14: tocsin.v1.Hello.roster:type_name -> tocsin.v1.SignedRoster
+	19, // 15: tocsin.v1.Hello.agreement:type_name -> tocsin.v1.Attestation
+	15, // 16: tocsin.v1.Output.proof:type_name -> tocsin.v1.PublisherProof
+	16, // 17: tocsin.v1.Output.end:type_name -> tocsin.v1.End
+	0,  // 18: tocsin.v1.Broker.Status:input_type -> tocsin.v1.StatusRequest
+	24, // 19: tocsin.v1.Broker.Submit:input_type -> tocsin.v1.Request
+	24, // 20: tocsin.v1.Broker.Pipeline:input_type -> tocsin.v1.Request
+	6,  // 21: tocsin.v1.Broker.Read:input_type -> tocsin.v1.ReadRequest
+	10, // 22: tocsin.v1.Broker.RollCall:input_type -> tocsin.v1.RollCallRequest
+	1,  // 23: tocsin.v1.Broker.Status:output_type -> tocsin.v1.StatusReply
+	3,  // 24: tocsin.v1.Broker.Submit:output_type -> tocsin.v1.SubmitReply
+	3,  // 25: tocsin.v1.Broker.Pipeline:output_type -> tocsin.v1.SubmitReply
+	9,  // 26: tocsin.v1.Broker.Read:output_type -> tocsin.v1.ReadReply
+	11, // 27: tocsin.v1.Broker.RollCall:output_type -> tocsin.v1.RollCallReply
+	23, // [23:28] is the sub-list for method output_type
+	18, // [18:23] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_tocsin_v1_broker_proto_init() }
@@ -1496,7 +1615,7 @@ func file_tocsin_v1_broker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tocsin_v1_broker_proto_rawDesc), len(file_tocsin_v1_broker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	Broker_Submit_FullMethodName   = "/tocsin.v1.Broker/Submit"
 	Broker_Pipeline_FullMethodName = "/tocsin.v1.Broker/Pipeline"
 	Broker_Read_FullMethodName     = "/tocsin.v1.Broker/Read"
+	Broker_RollCall_FullMethodName = "/tocsin.v1.Broker/RollCall"
 )
 
 // BrokerClient is the client API for Broker service.
@@ -38,6 +39,8 @@ type BrokerClient interface {
 	Pipeline(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Request, SubmitReply], error)
 	// Read delivers one subscription until the epoch ends.
 	Read(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReadRequest, ReadReply], error)
+	// RollCall gets fresh vouches for many idle Reads of the same connection at once. Each request has one reply.
+	RollCall(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RollCallRequest, RollCallReply], error)
 }
 
 type brokerClient struct {
@@ -94,6 +97,19 @@ func (c *brokerClient) Read(ctx context.Context, opts ...grpc.CallOption) (grpc.
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Broker_ReadClient = grpc.BidiStreamingClient[ReadRequest, ReadReply]
 
+func (c *brokerClient) RollCall(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RollCallRequest, RollCallReply], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Broker_ServiceDesc.Streams[2], Broker_RollCall_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RollCallRequest, RollCallReply]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Broker_RollCallClient = grpc.BidiStreamingClient[RollCallRequest, RollCallReply]
+
 // BrokerServer is the server API for Broker service.
 // All implementations must embed UnimplementedBrokerServer
 // for forward compatibility.
@@ -107,6 +123,8 @@ type BrokerServer interface {
 	Pipeline(grpc.BidiStreamingServer[Request, SubmitReply]) error
 	// Read delivers one subscription until the epoch ends.
 	Read(grpc.BidiStreamingServer[ReadRequest, ReadReply]) error
+	// RollCall gets fresh vouches for many idle Reads of the same connection at once. Each request has one reply.
+	RollCall(grpc.BidiStreamingServer[RollCallRequest, RollCallReply]) error
 	mustEmbedUnimplementedBrokerServer()
 }
 
@@ -128,6 +146,9 @@ func (UnimplementedBrokerServer) Pipeline(grpc.BidiStreamingServer[Request, Subm
 }
 func (UnimplementedBrokerServer) Read(grpc.BidiStreamingServer[ReadRequest, ReadReply]) error {
 	return status.Error(codes.Unimplemented, "method Read not implemented")
+}
+func (UnimplementedBrokerServer) RollCall(grpc.BidiStreamingServer[RollCallRequest, RollCallReply]) error {
+	return status.Error(codes.Unimplemented, "method RollCall not implemented")
 }
 func (UnimplementedBrokerServer) mustEmbedUnimplementedBrokerServer() {}
 func (UnimplementedBrokerServer) testEmbeddedByValue()                {}
@@ -200,6 +221,13 @@ func _Broker_Read_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Broker_ReadServer = grpc.BidiStreamingServer[ReadRequest, ReadReply]
 
+func _Broker_RollCall_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(BrokerServer).RollCall(&grpc.GenericServerStream[RollCallRequest, RollCallReply]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Broker_RollCallServer = grpc.BidiStreamingServer[RollCallRequest, RollCallReply]
+
 // Broker_ServiceDesc is the grpc.ServiceDesc for Broker service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -226,6 +254,12 @@ var Broker_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Read",
 			Handler:       _Broker_Read_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "RollCall",
+			Handler:       _Broker_RollCall_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

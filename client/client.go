@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -47,6 +48,9 @@ type Client struct {
 	trust   *trust
 	leader  leaderHint
 	pace    pace
+	roll    roll
+	// handles counts the links that have been made.
+	handles atomic.Uint64
 
 	// ctx ends with Close, which waits for the workers.
 	ctx     context.Context

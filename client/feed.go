@@ -284,13 +284,13 @@ func (f *feed) swapLaggard(now time.Time) {
 	}
 }
 
-// supervise runs the links, sends nonces, swaps a lagging source and gives notices.
+// supervise runs the links, swaps a lagging source and gives notices.
 func (f *feed) supervise(ctx context.Context) {
 	var links sync.WaitGroup
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
-	started, nextCheck := 0, time.Now().Add(f.client.options.StaleAfter/3)
-	for ctx.Err() == nil {
+	defer f.client.enrol(f)()
+	for started := 0; ctx.Err() == nil; {
 		for slots := f.client.slots(); started < slots; started++ {
 			slot := started + 1
 			links.Go(func() { f.attend(ctx, slot) })
@@ -299,15 +299,11 @@ func (f *feed) supervise(ctx context.Context) {
 		now := time.Now()
 		f.mu.Lock()
 		f.follow(roster)
-		if !now.Before(nextCheck) {
-			f.checkFreshness(now)
-			nextCheck = now.Add(f.client.options.StaleAfter / 3)
-		}
 		if due := f.swapDue(); !due.IsZero() && !now.Before(due) {
 			f.swapLaggard(now)
 		}
-		if f.alarm = f.swapDue(); f.alarm.IsZero() || f.alarm.After(nextCheck) {
-			f.alarm = nextCheck
+		if f.alarm = f.swapDue(); f.alarm.IsZero() {
+			f.alarm = now.Add(time.Hour)
 		}
 		timer.Reset(f.alarm.Sub(now))
 		f.mu.Unlock()

@@ -8,16 +8,18 @@ import (
 // reasonStale is the reason of an ErrUnavailable from a feed that has no fresh quorum.
 const reasonStale = "stale"
 
-// checkFreshness runs three times in each StaleAfter, with the lock held. It asks every
-// broker for a vouch, and decides whether the feed is stale.
+// checkFreshness runs three times in each StaleAfter, with the lock held. It decides whether the feed is stale.
 func (f *feed) checkFreshness(now time.Time) {
 	staleAfter := f.client.options.StaleAfter
 	if f.behind.IsZero() && now.Sub(f.swapped) > busyPatience {
 		f.patience = minPatience
 	}
+	if !f.behind.IsZero() {
+		// No swap was due while the reader was slow.
+		signal(f.attention)
+	}
 	disputed := false
 	for _, l := range f.links {
-		l.challenge(now)
 		if now.Sub(later(l.heard, l.made)) > staleAfter/2 && !l.waiting {
 			f.client.doubt(l.slot)
 		}

@@ -35,6 +35,9 @@ func challenged(cluster *testbed.Cluster, slot int) func() bool {
 		if request, ok := message.Body.(*api.ReadRequest); ok && request.GetNonce() != nil {
 			seen.Store(true)
 		}
+		if _, ok := message.Body.(*api.RollCallRequest); ok {
+			seen.Store(true)
+		}
 	}))
 	return seen.Load
 }

@@ -25,8 +25,14 @@ type link struct {
 	slot   int
 	cancel context.CancelFunc
 	made   time.Time
-	// voucher is nil until the broker has proved who it is.
+	// handle names it in a roll call.
+	handle uint64
+	// voucher and session are nil until the broker has proved who it is.
 	voucher *tally.Voucher
+	session *signing.Session
+	// vouched is the chain of the last vouch on its own stream. busy is set if that has grown since the last check of freshness.
+	vouched signing.Chain
+	busy    bool
 	// promoted is set on a link that was dropped so that its slot becomes the source, and
 	// proven on the source that follows.
 	promoted, proven bool
@@ -47,11 +53,21 @@ type challenge struct {
 	made  time.Time
 }
 
-func (l *link) newNonce(now time.Time) []byte {
+func newChallenge(now time.Time) challenge {
 	nonce := make([]byte, 16)
 	rand.Read(nonce)
-	l.challenges = append(l.challenges[max(len(l.challenges)-7, 0):], challenge{nonce, now})
-	return nonce
+	return challenge{nonce, now}
+}
+
+func (l *link) newNonce(now time.Time) []byte {
+	next := newChallenge(now)
+	l.challenges = append(l.challenges[max(len(l.challenges)-7, 0):], next)
+	return next.nonce
+}
+
+// isIdle reports whether a roll call is likely to do for the link. One that is wrong must hear from its broker, to be dropped.
+func (l *link) isIdle() bool {
+	return l.voucher != nil && !l.busy && !l.waiting && !l.voucher.Wrong()
 }
 
 func (l *link) challenge(now time.Time) {
@@ -66,7 +82,7 @@ func (f *feed) attend(ctx context.Context, slot int) {
 	for {
 		_, raised := f.client.trust.current()
 		linkCtx, cancel := context.WithCancel(ctx)
-		l := &link{slot: slot, cancel: cancel, made: time.Now(), proven: proven, nonces: make(chan []byte, 1)}
+		l := &link{slot: slot, cancel: cancel, made: time.Now(), handle: f.client.handles.Add(1), proven: proven, nonces: make(chan []byte, 1)}
 		err := f.read(linkCtx, l)
 		cancel()
 
@@ -114,6 +130,7 @@ func (f *feed) enlist(l *link, share []byte) (*api.Attach, error) {
 	attach := &api.Attach{
 		Version: attachVersion, Cluster: f.client.cluster.ID[:], Slot: uint32(l.slot), Subscription: f.subscription,
 		Cursor: f.cursor.wire(), Count: chain.Count, Digest: chain.Digest[:], Share: share, Nonce: l.newNonce(l.made), Source: f.source == l,
+		Handle: l.handle,
 	}
 	if f.plan.receipt != nil {
 		attach.Record, attach.Receipt = &f.plan.receipt.Index, f.plan.receipt
@@ -163,7 +180,7 @@ func (f *feed) read(ctx context.Context, l *link) error {
 	if err != nil {
 		return err
 	}
-	if err := f.join(l, roster, attach.Count); err != nil {
+	if err := f.join(l, roster, session, attach.Count); err != nil {
 		return err
 	}
 	if attach.Record != nil {
@@ -204,7 +221,7 @@ func (f *feed) read(ctx context.Context, l *link) error {
 }
 
 // join counts a link's vouches from now on.
-func (f *feed) join(l *link, roster *signing.Roster, start uint64) error {
+func (f *feed) join(l *link, roster *signing.Roster, session *signing.Session, start uint64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err := f.client.trust.checkCurrent(roster); err != nil {
@@ -213,6 +230,7 @@ func (f *feed) join(l *link, roster *signing.Roster, start uint64) error {
 	if f.follow(roster); f.links[l.slot] != l || f.roster.Hash != roster.Hash {
 		return errDropped
 	}
+	l.session = session
 	l.voucher = &tally.Voucher{Member: *roster.Member(l.slot), Epoch: roster.Epoch, Start: start}
 	f.tally.Join(l.voucher, roster.Faults(), f.source == l)
 	delete(f.troubles, l.slot)
@@ -232,6 +250,34 @@ func (f *feed) join(l *link, roster *signing.Roster, start uint64) error {
 	return nil
 }
 
+func chainOf(vouch *api.Vouch) signing.Chain {
+	return signing.Chain{Count: vouch.Count, Digest: signing.Hash(vouch.Digest)}
+}
+
+// count adds an authentic vouch to the tally, unless it goes back on an earlier one. It needs the lock.
+func (f *feed) count(l *link, vouch *api.Vouch) bool {
+	claim := tally.Claim{Chain: chainOf(vouch), Position: vouch.Position, Heard: time.Now()}
+	if !f.tally.Add(l.voucher, claim) {
+		return false
+	}
+	if claim.Chain == f.tally.Verified() {
+		delete(f.aheadSince, l.slot)
+	}
+	return true
+}
+
+// takeAnswer counts a vouch from a roll call, and needs the lock. That may overtake the link's own stream
+// or be overtaken, so it counts only if it repeats the stream's last chain.
+func (f *feed) takeAnswer(l *link, vouch *api.Vouch, asked challenge) bool {
+	if !bytes.Equal(vouch.GetNonce(), asked.nonce) || !l.session.VerifyVouch(vouch) || chainOf(vouch) != l.vouched ||
+		f.client.trust.checkCurrent(f.roster) != nil || !f.count(l, vouch) {
+		return false
+	}
+	l.heard = later(l.heard, asked.made)
+	f.settle()
+	return true
+}
+
 // absorb takes one verified reply, then waits until there is room for another.
 func (f *feed) absorb(l *link, outputs []tally.Output, vouch *api.Vouch) error {
 	f.mu.Lock()
@@ -247,13 +293,11 @@ func (f *feed) absorb(l *link, outputs []tally.Output, vouch *api.Vouch) error {
 		f.tally.Extend(outputs)
 	}
 	if vouch != nil {
-		claim := tally.Claim{Chain: signing.Chain{Count: vouch.Count, Digest: signing.Hash(vouch.Digest)}, Position: vouch.Position, Heard: time.Now()}
-		if !f.tally.Add(l.voucher, claim) {
+		if !f.count(l, vouch) {
 			return errors.New("it went back on a vouch")
 		}
-		if claim.Chain == f.tally.Verified() {
-			delete(f.aheadSince, l.slot)
-		}
+		l.busy = l.busy || vouch.Count > max(l.vouched.Count, l.voucher.Start)
+		l.vouched = chainOf(vouch)
 		if at := slices.IndexFunc(l.challenges, func(c challenge) bool { return bytes.Equal(c.nonce, vouch.Nonce) }); at >= 0 {
 			l.heard = later(l.heard, l.challenges[at].made)
 		}

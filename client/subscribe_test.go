@@ -81,6 +81,9 @@ func TestFeedSaysWhenItIsStale(t *testing.T) {
 				if request, ok := message.Body.(*api.ReadRequest); ok && request.GetNonce() != nil && !over.Load() {
 					request.GetNonce()[0] ^= 1
 				}
+				if request, ok := message.Body.(*api.RollCallRequest); ok && !over.Load() {
+					request.Nonce[0] ^= 1
+				}
 			}))
 			return func() { over.Store(true) }
 		},
@@ -211,5 +214,35 @@ func TestClosingEndsAWaitingReader(t *testing.T) {
 	}
 	if _, err := c.Subscribe(patient(t), client.Query{}); !errors.Is(err, client.ErrClosed) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestIdleFeedsShareOneChallengeAndTheirCursorsMove(t *testing.T) {
+	t.Parallel()
+	const feeds = 5
+	cluster := unattended(t, testbed.Options{})
+	c := cluster.Client(cluster.PublisherKey)
+	// With a longer ledger behind them, the readers are not woken to keep ahead of retention.
+	for round := range 5 {
+		publishRound(t, c, round)
+	}
+	var idle []*client.Subscription
+	for range feeds {
+		idle = append(idle, must(c.Subscribe(patient(t), client.Query{Service: "nobody"}))(t))
+	}
+	var shared atomic.Bool
+	cluster.Compromise(1, fault.Func(func(_ fault.Intruder, message *fault.Message) {
+		if reply, ok := message.Body.(*api.RollCallReply); ok && len(reply.Vouches) == feeds &&
+			!slices.ContainsFunc(reply.Vouches, func(vouch *api.Vouch) bool { return vouch.Mac == nil }) {
+			shared.Store(true)
+		}
+	}))
+	eventually(t, "one reply vouches for all", shared.Load)
+	before := idle[0].Cursor()
+	must(c.Publish(patient(t), numbered("maps", 1)))(t)
+	eventually(t, "the cursor moves", func() bool { return idle[0].Cursor().Compare(before) > 0 })
+	must(c.Publish(patient(t), numbered("nobody", 1)))(t)
+	for _, s := range idle {
+		expectNumbers(t, s, "nobody", 1, 1)
 	}
 }

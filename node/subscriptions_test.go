@@ -35,8 +35,10 @@ func TestReading(t *testing.T) {
 	t.Run("latest and interval", func(t *testing.T) { testSampling(c.in(t), anyone) })
 	t.Run("a durable belongs to its owner and its latest reader", func(t *testing.T) { testDurable(c.in(t), ann, bob) })
 	t.Run("an idle durable expires", func(t *testing.T) { testExpiry(c.in(t), ann) })
+	t.Run("a waiting reader hears that its durable has expired", func(t *testing.T) { testExpiryWhileAttached(c.in(t)) })
 	t.Run("a bad condition is named and leaves no durable", func(t *testing.T) { testBadCondition(c.in(t), bob) })
 	t.Run("attachments", func(t *testing.T) { testAttachments(c.in(t)) })
+	t.Run("roll calls", func(t *testing.T) { testRollCall(c.in(t)) })
 	t.Run("health and reflection", func(t *testing.T) { testStockServices(c.in(t)) })
 	t.Run("revoking a key ends its stream", func(t *testing.T) { testRevocation(c.in(t), ann) })
 }

@@ -217,7 +217,7 @@ func (f *feed) reach(record uint64) error {
 func (f *feed) await() error {
 	interest := Interest{Key: f.scanner.key, Context: f.Grant != nil}
 	if f.Grant != nil && f.Grant.Durable != nil {
-		interest.Durable = DurableName{f.Grant.Principal, f.Grant.Name}
+		interest.Durable, interest.Origin = DurableName{f.Grant.Principal, f.Grant.Name}, f.Grant.Durable.Origin
 	}
 	interest.Everything = f.Subscription.To != nil || f.sampler != nil && f.sampler.holding()
 	h, quiet, err := f.host.Await(f.horizon.Size, interest)

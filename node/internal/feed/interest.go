@@ -22,6 +22,8 @@ type Interest struct {
 	Context bool
 	// Durable, unless it is zero, asks for records that take over or delete that subscription.
 	Durable DurableName
+	// Origin is that subscription's. Its expiry wakes nobody, so a host that speaks for a waiting feed must look.
+	Origin uint64
 	// Everything asks for every record.
 	Everything bool
 }

@@ -50,6 +50,7 @@ type connection struct {
 	credentials.TLSInfo
 	rejections *rate.Limiter
 	seats      seats
+	roll       roll
 	// greetingBytes is the size of the Attaches whose readers are not counted yet.
 	greetingBytes atomic.Int64
 

@@ -6,6 +6,7 @@ import (
 	"github.com/tocsin/tocsin/consensus"
 	"github.com/tocsin/tocsin/node/internal/feed"
 	"github.com/tocsin/tocsin/node/internal/state"
+	"github.com/tocsin/tocsin/signing"
 )
 
 // A waiter is a reader that has dealt with the whole certified ledger.
@@ -16,6 +17,14 @@ type waiter struct {
 	parked   bool
 	// quiet is the record for which it was woken.
 	quiet uint64
+	// claim is what it had come to when it was parked.
+	claim claim
+}
+
+// A claim is what a vouch says.
+type claim struct {
+	chain    signing.Chain
+	position uint64
 }
 
 type waiterSet map[*waiter]struct{}
@@ -58,14 +67,14 @@ func (x *readerIndex) init() {
 }
 
 // park makes a reader wait, unless the ledger has grown past size or the state has been replaced.
-func (x *readerIndex) park(w *waiter, known *state.State, size uint64, interest feed.Interest) bool {
+func (x *readerIndex) park(w *waiter, known *state.State, size uint64, interest feed.Interest, reached claim) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	w.quiet = size
 	if x.horizon.Size != size || x.source.State != known {
 		return false
 	}
-	w.interest, w.parked = interest, true
+	w.interest, w.claim, w.parked = interest, reached, true
 	x.all[w] = struct{}{}
 	if interest.Everything {
 		x.everything[w] = struct{}{}
@@ -95,11 +104,32 @@ func (x *readerIndex) resume(w *waiter) (feed.Source, feed.Horizon, uint64) {
 	case <-w.signal:
 	default:
 	}
+	return x.source, x.retained(), w.quiet
+}
+
+func (x *readerIndex) retained() feed.Horizon {
 	horizon := x.horizon
 	if x.source.State != nil {
 		horizon.Floor = min(max(horizon.Floor, x.source.State.Floor()), horizon.Size)
 	}
-	return x.source, horizon, w.quiet
+	return horizon
+}
+
+// idle returns what a reader can claim without being woken: nothing has concerned it since it claimed the whole ledger.
+func (x *readerIndex) idle(w *waiter) (claim, bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if !w.parked || w.claim.position != w.quiet {
+		return claim{}, false
+	}
+	if w.interest.Durable != (feed.DurableName{}) {
+		if hold, known := x.source.State.Hold(w.interest.Origin); !known || hold.EndRecord != 0 {
+			return claim{}, false
+		}
+	}
+	// Its feed moves only when it is woken, and must keep well ahead of retention.
+	horizon := x.retained()
+	return claim{w.claim.chain, horizon.Size}, w.quiet >= horizon.Floor+(horizon.Size-horizon.Floor)/2
 }
 
 func (x *readerIndex) remove(w *waiter, quiet uint64) {

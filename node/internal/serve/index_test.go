@@ -30,7 +30,7 @@ func (r *indexRig) certify() {
 
 func (r *indexRig) wait(interest feed.Interest) *waiter {
 	w := &waiter{signal: make(chan struct{}, 1)}
-	r.park(w, r.Machine.State(), r.Size(), interest)
+	r.park(w, r.Machine.State(), r.Size(), interest, claim{position: r.Size()})
 	return w
 }
 
@@ -95,10 +95,35 @@ func TestAReaderDoesNotWaitPastARecordThatItHasNotSeen(t *testing.T) {
 	r.Must(r.As("publisher").Publish("pub", ledgertest.Note("maps", 1)))
 	r.certify()
 	w := &waiter{signal: make(chan struct{}, 1)}
-	parked := r.park(w, r.Machine.State(), seen, onPub(feed.Service, "maps"))
+	parked := r.park(w, r.Machine.State(), seen, onPub(feed.Service, "maps"), claim{})
 	if _, _, quiet := r.resume(w); parked || quiet != seen {
 		t.Fatal(parked, quiet)
 	}
+}
+
+func TestAReaderIsSpokenForOnlyWhileNothingConcernsIt(t *testing.T) {
+	r := newIndexRig(t)
+	publish := func(service string, times int) {
+		for range times {
+			r.Must(r.As("publisher").Publish("pub", ledgertest.Note(service, 1)))
+		}
+		r.certify()
+	}
+	expectIdle := func(what string, w *waiter, want bool) {
+		t.Helper()
+		if reached, idle := r.idle(w); idle != want || idle && reached.position != r.Size() {
+			t.Errorf("%s: idle is %v, at %d of %d", what, idle, reached.position, r.Size())
+		}
+	}
+	publish("mail", 10)
+	maps, weather, seeking := r.wait(onPub(feed.Service, "maps")), r.wait(onPub(feed.Service, "weather")), &waiter{signal: make(chan struct{}, 1)}
+	r.park(seeking, r.Machine.State(), r.Size(), onPub(feed.Service, "weather"), claim{})
+	publish("maps", 1)
+	expectIdle("a reader with a match", maps, false)
+	expectIdle("a reader with none", weather, true)
+	expectIdle("a reader that has not found its start", seeking, false)
+	publish("mail", int(r.Size()))
+	expectIdle("a reader in the older half of the ledger", weather, false)
 }
 
 // BenchmarkMatching wakes one reader among so many that wait for other services.

@@ -251,6 +251,7 @@ func (r *reader) deliver(attach *api.Attach, request feed.Request) error {
 			return err
 		}
 	}
+	defer r.client.roll.enter(attach.Handle, r)()
 	return feed.Run(source, request, horizon, r)
 }
 
@@ -263,7 +264,7 @@ func (r *reader) awaitRecord(record uint64) (feed.Source, feed.Horizon, error) {
 		if record < horizon.Size && source.State == r.Machine.State() {
 			return source, horizon, nil
 		}
-		if r.readers.park(&r.waiter, source.State, horizon.Size, feed.Interest{Everything: true}) {
+		if r.readers.park(&r.waiter, source.State, horizon.Size, feed.Interest{Everything: true}, claim{}) {
 			select {
 			case <-r.waiter.signal:
 			case <-timeout.C:

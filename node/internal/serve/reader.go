@@ -151,7 +151,7 @@ func (r *reader) Await(size uint64, interest feed.Interest) (feed.Horizon, uint6
 	if err := r.flush(false); err != nil {
 		return feed.Horizon{}, 0, err
 	}
-	if r.readers.park(&r.waiter, r.state, size, interest) {
+	if r.readers.park(&r.waiter, r.state, size, interest, claim{r.writer.Chain, r.position}) {
 		select {
 		case <-r.waiter.signal:
 		case <-r.asked:
