@@ -14,7 +14,20 @@ func (r *Refresher) assessCalm() {
 	settled := r.reporter.ready && r.epoch.progressed && r.state.Change == nil && !r.roster.SingleLeader && w.reachable && w.leader != 0
 	replacing := len(r.brokers) > len(r.members)+len(r.withRole(journal.Kept))
 	canaryIsLate := r.canary.waiting && r.reached(r.canary.sent+r.timeouts.Poll)
-	w.calm = settled && !replacing && !canaryIsLate && len(r.standingComplaints()) == 0 && !slices.ContainsFunc(r.members, r.needsWatching)
+	w.calm = settled && !replacing && !canaryIsLate && !w.wantsNews &&
+		len(r.standingComplaints()) == 0 && !slices.ContainsFunc(r.members, r.needsWatching)
+	if w.calm {
+		w.lastCalm = r.awake
+	}
+}
+
+// upToDate reports whether a quorum has answered since the last calm, and otherwise has them asked. A change
+// to the cloud waits for it, since another refresher may have taken over while this one did not ask.
+func (r *Refresher) upToDate() bool {
+	w := &r.watch
+	heard := w.lastCalm == 0 || w.quorumHeard > w.lastCalm
+	w.wantsNews = w.wantsNews || !heard
+	return heard
 }
 
 // stayAlert keeps the loop looking at the clock while an answer could become overdue.

@@ -92,7 +92,7 @@ func (r *Refresher) moveAddresses() {
 	}
 	for _, b := range r.members {
 		slot, name := b.Slot, b.Name
-		if b.addressed || b.Quarantined || !r.answering(b) || !r.due(r.move(slot)) {
+		if b.addressed || b.Quarantined || !r.answering(b) || !r.due(r.move(slot)) || !r.upToDate() {
 			continue
 		}
 		r.inCloud(r.move(slot), fmt.Sprintf("moving the address of slot %d", slot), func(ctx context.Context) error {

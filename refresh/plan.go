@@ -95,7 +95,7 @@ func (r *Refresher) planReplacement() {
 			r.plan.blocked = "the cluster cannot spare a broker"
 		}
 		return
-	case !r.mayBoot():
+	case !r.mayBoot() || !r.upToDate():
 		return
 	}
 	old, priorTurn := r.members[decision.Slot-1], r.state.Turn

@@ -153,7 +153,7 @@ func (r *Refresher) reconcile() {
 		r.list, r.assess, r.changeEpoch, r.install, r.moveAddresses, r.judgeEpoch, r.planReplacement,
 		r.prepareCandidates, r.cleanUp, r.assessCalm, r.sendCanary, r.report, r.pollAll, r.answerWaiters,
 	}
-	r.watch.calm = false
+	r.watch.calm, r.watch.wantsNews = false, false
 	if r.state.Delegation != r.config.Credentials.Delegation.Serial {
 		steps = []func(){r.list, r.takeOver, r.report}
 	} else if r.roster == nil {

@@ -29,8 +29,9 @@ type watch struct {
 	// leader is the slot that f+1 members name, or 0.
 	leader   int
 	verdicts []judge.Verdict
-	// calm is true while nothing is amiss or under way.
-	calm bool
+	// calm is true while nothing is amiss or under way, as it last was at lastCalm. wantsNews keeps it false.
+	calm, wantsNews bool
+	lastCalm        time.Duration
 }
 
 // progress is how a broker keeps up with the ledger.
