@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"google.golang.org/grpc/experimental"

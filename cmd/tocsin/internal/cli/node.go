@@ -10,7 +10,20 @@ import (
 	"github.com/tocsin/tocsin/node"
 )
 
-func nodeCommand() *cobra.Command {
+// A BrokerRunner runs a broker until ctx ends or the broker fails.
+type BrokerRunner func(ctx context.Context, config node.Config) error
+
+// RunBroker is the [BrokerRunner] of a release.
+func RunBroker(ctx context.Context, config node.Config) error {
+	running, err := node.Start(config)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { running.Close() })()
+	return running.Wait()
+}
+
+func nodeCommand(runBroker BrokerRunner) *cobra.Command {
 	var configPath, dir, logLevel string
 	var gossip bool
 	command := &cobra.Command{
@@ -40,12 +53,7 @@ func nodeCommand() *cobra.Command {
 				}
 				config.Gossip = []string{self, "gossip"}
 			}
-			running, err := node.Start(config)
-			if err != nil {
-				return err
-			}
-			defer context.AfterFunc(command.Context(), func() { running.Close() })()
-			return running.Wait()
+			return runBroker(command.Context(), config)
 		},
 	}
 	command.Flags().StringVar(&configPath, "config", "", "the `file` that the refresher wrote for this broker")

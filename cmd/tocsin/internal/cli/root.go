@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/signal"
 	"runtime/debug"
+	"syscall"
 
 	"github.com/spf13/cobra"
 )
@@ -20,7 +23,7 @@ const (
 )
 
 // commands lists every top-level command, one to a line, in alphabetical order.
-func commands() []*cobra.Command {
+func commands(runBroker BrokerRunner) []*cobra.Command {
 	return []*cobra.Command{
 		// keep sorted
 		auditCommand(),
@@ -34,7 +37,7 @@ func commands() []*cobra.Command {
 		initCommand(),
 		keygenCommand(),
 		latestCommand(),
-		nodeCommand(),
+		nodeCommand(runBroker),
 		policyCommand(),
 		principalCommand(),
 		proposalCommand(),
@@ -54,8 +57,20 @@ func commands() []*cobra.Command {
 	}
 }
 
+// Main is the whole of a program, whose `node` command hands its broker to runBroker.
+func Main(runBroker BrokerRunner) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	os.Exit(run(ctx, runBroker, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
 // Run runs one command line and returns its exit status: 0 for success, 1 for failure, 2 for wrong usage.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	return run(ctx, RunBroker, args, stdin, stdout, stderr)
+}
+
+func run(ctx context.Context, runBroker BrokerRunner, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:           "tocsin",
 		Short:         "A broker for signed alerts that stays correct when one of its servers is taken over",
@@ -69,7 +84,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		&cobra.Group{ID: groupOperate, Title: "Operate a cluster:"},
 		&cobra.Group{ID: groupAdmin, Title: "Administer it:"},
 	)
-	root.AddCommand(commands()...)
+	root.AddCommand(commands(runBroker)...)
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
