@@ -115,6 +115,7 @@ func (f *devFlags) serve(command *cobra.Command, refresher *refresh.Refresher) e
 	case <-refresher.Ready():
 	}
 	defer f.serveConsole(command)()
+	releaseStartupPages()
 	fmt.Fprintf(command.OutOrStdout(), "ready: %d brokers on ports %d to %d. In another terminal:\n  export TOCSIN_CLUSTER=%s TOCSIN_KEY=%s\n  tocsin status\n",
 		f.Brokers, f.Port, f.Port+f.Brokers-1, shellWord(filepath.Join(f.Dir, setup.ClusterFile)), shellWord(filepath.Join(f.Dir, setup.PublisherFile)))
 	return <-ended

@@ -53,6 +53,7 @@ func nodeCommand(runBroker BrokerRunner) *cobra.Command {
 				}
 				config.Gossip = []string{self, "gossip"}
 			}
+			releaseStartupPages()
 			return runBroker(command.Context(), config)
 		},
 	}
@@ -70,6 +71,7 @@ func gossipCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			releaseStartupPages()
 			return node.RunGossip(command.Context(), command.InOrStdin(), command.OutOrStdout())
 		},
 	}
