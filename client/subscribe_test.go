@@ -222,10 +222,6 @@ func TestIdleFeedsShareOneChallengeAndTheirCursorsMove(t *testing.T) {
 	const feeds = 5
 	cluster := unattended(t, testbed.Options{})
 	c := cluster.Client(cluster.PublisherKey)
-	// With a longer ledger behind them, the readers are not woken to keep ahead of retention.
-	for round := range 5 {
-		publishRound(t, c, round)
-	}
 	var idle []*client.Subscription
 	for range feeds {
 		idle = append(idle, must(c.Subscribe(patient(t), client.Query{Service: "nobody"}))(t))

@@ -9,6 +9,9 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
+// shortSleep is how many records a reader may always sleep through, however few are retained.
+const shortSleep = 64
+
 // A waiter is a reader that has dealt with the whole certified ledger.
 type waiter struct {
 	// signal has room for one.
@@ -129,7 +132,7 @@ func (x *readerIndex) idle(w *waiter) (claim, bool) {
 	}
 	// Its feed moves only when it is woken, and must keep well ahead of retention.
 	horizon := x.retained()
-	return claim{w.claim.chain, horizon.Size}, w.quiet >= horizon.Floor+(horizon.Size-horizon.Floor)/2
+	return claim{w.claim.chain, horizon.Size}, horizon.Size-w.quiet <= max(shortSleep, (horizon.Size-horizon.Floor)/2)
 }
 
 func (x *readerIndex) remove(w *waiter, quiet uint64) {

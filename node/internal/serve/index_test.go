@@ -115,14 +115,13 @@ func TestAReaderIsSpokenForOnlyWhileNothingConcernsIt(t *testing.T) {
 			t.Errorf("%s: idle is %v, at %d of %d", what, idle, reached.position, r.Size())
 		}
 	}
-	publish("mail", 10)
 	maps, weather, seeking := r.wait(onPub(feed.Service, "maps")), r.wait(onPub(feed.Service, "weather")), &waiter{signal: make(chan struct{}, 1)}
 	r.park(seeking, r.Machine.State(), r.Size(), onPub(feed.Service, "weather"), claim{})
 	publish("maps", 1)
 	expectIdle("a reader with a match", maps, false)
 	expectIdle("a reader with none", weather, true)
 	expectIdle("a reader that has not found its start", seeking, false)
-	publish("mail", int(r.Size()))
+	publish("mail", shortSleep)
 	expectIdle("a reader in the older half of the ledger", weather, false)
 }
 
