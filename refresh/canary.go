@@ -14,6 +14,8 @@ import (
 const (
 	canaryChannel = "$canary"
 	wishChannel   = "$refresh"
+	// readerStaleAfter is long because the refresher does not act on a stale feed, and each check wakes every broker.
+	readerStaleAfter = 15 * time.Second
 )
 
 // canary is the refresher as an ordinary client. A canary that is not certified shows an obstructed cluster.
@@ -21,10 +23,10 @@ const (
 type canary struct {
 	client                       *client.Client
 	publishing, reading, wishing job
-	// waiting is true from sent until a canary is certified.
-	waiting bool
-	sent    time.Duration
-	took    judge.Peak
+	// waiting is true from sent until a canary is certified. Neither means anything until begun is set.
+	begun, waiting bool
+	sent           time.Duration
+	took           judge.Peak
 	// problem is why the cluster turns canaries down.
 	problem   string
 	delivered time.Time
@@ -37,13 +39,15 @@ func (r *Refresher) sendCanary() {
 	}
 	if c.client == nil {
 		var err error
-		c.client, err = client.New(r.config.Cluster, client.Options{Key: r.config.Credentials.Key, Timeout: r.timeouts.Dead, DialOptions: r.config.Seams.DialOptions})
+		c.client, err = client.New(r.config.Cluster, client.Options{
+			Key: r.config.Credentials.Key, Timeout: r.timeouts.Dead, StaleAfter: readerStaleAfter, DialOptions: r.config.Seams.DialOptions,
+		})
 		if err != nil {
 			r.fail(err)
 			return
 		}
 	}
-	if r.due(&c.publishing) {
+	if r.due(&c.publishing) && (!c.begun || c.waiting || r.reached(r.nextCanary())) {
 		r.publishCanary()
 	}
 	if r.due(&c.reading) {
@@ -54,10 +58,16 @@ func (r *Refresher) sendCanary() {
 	}
 }
 
+// nextCanary is midway between two polls, which would otherwise find the canary waiting and end the calm.
+func (r *Refresher) nextCanary() time.Duration {
+	t := r.timeouts
+	return (r.canary.sent + r.pause(t.canary(), t.calmCanary()) - t.Poll/2).Truncate(t.Poll) + t.Poll/2
+}
+
 func (r *Refresher) publishCanary() {
 	c := &r.canary
 	if !c.waiting {
-		c.waiting, c.sent = true, r.awake
+		c.begun, c.waiting, c.sent = true, true, r.awake
 	}
 	cluster, roster, sent := c.client, r.roster, r.awake
 	canary := client.Notification{Channel: canaryChannel, Service: "tocsin", Type: client.ContextChange, Value: client.Number(float64(roster.Epoch))}
@@ -76,7 +86,6 @@ func (r *Refresher) publishCanary() {
 		c.waiting, c.problem = false, ""
 		if roster == r.roster {
 			c.took.Add(r.awake-sent, r.awake)
-			c.publishing.notBefore = (sent + r.timeouts.canary()).Truncate(r.timeouts.Poll)
 			r.noteProgress()
 		}
 	})

@@ -92,14 +92,14 @@ func (r *Refresher) moveAddresses() {
 	}
 	for _, b := range r.members {
 		slot, name := b.Slot, b.Name
-		if b.addressed || b.Quarantined || !r.answering(b) || !r.due(r.move(slot)) {
+		if b.addressed || b.Quarantined || !r.answering(b) || !r.due(r.move(slot)) || !r.upToDate() {
 			continue
 		}
 		r.inCloud(r.move(slot), fmt.Sprintf("moving the address of slot %d", slot), func(ctx context.Context) error {
 			return r.config.Cloud.MoveAddress(ctx, slot, name)
 		}, func(err error) {
 			if b.addressed = err == nil; b.addressed {
-				b.probing.failures, b.probing.notBefore = 0, 0
+				b.probing.failures, b.probing.notBefore, b.probed = 0, 0, 0
 				r.emit(Event{Kind: AddressMoved, Slot: slot, Instance: name})
 			}
 		})

@@ -73,6 +73,9 @@ func (r *Refresher) planReplacement() {
 	state := r.plannerState(r.members)
 	decision := schedule.Plan(r.config.Schedule, state, r.random)
 	r.plan.next, r.plan.blocked = decision.Wake, ""
+	if wait := decision.Wake.Sub(state.Now); wait > 0 {
+		r.wakeAt(r.awake + min(wait, longestTimeout))
+	}
 	if decision.Slot == 0 && !decision.Turn.Equal(r.state.Turn) {
 		r.state.Turn = decision.Turn
 		r.commit()
@@ -92,7 +95,7 @@ func (r *Refresher) planReplacement() {
 			r.plan.blocked = "the cluster cannot spare a broker"
 		}
 		return
-	case !r.mayBoot():
+	case !r.mayBoot() || !r.upToDate():
 		return
 	}
 	old, priorTurn := r.members[decision.Slot-1], r.state.Turn

@@ -67,6 +67,7 @@ type connection struct {
 	metered    *intake.Conn
 	rejections *rate.Limiter
 	seats      seats
+	roll       roll
 	// greetingBytes is the size of the Attaches whose readers are not counted yet.
 	greetingBytes atomic.Int64
 
