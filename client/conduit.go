@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"runtime"
 	"slices"
@@ -175,6 +176,9 @@ func (d *conduit) receive(stream api.Broker_PipelineClient) error {
 			return err
 		}
 		for _, reply := range message.Replies {
+			if len(reply.GetRequestHash()) != len(signing.Hash{}) {
+				return errors.New("its reply names no request")
+			}
 			if receipt := reply.GetReceipt(); receipt != nil {
 				if receipt.Roster != nil {
 					if roster, err = d.client.trust.learn(receipt.Roster); err != nil {
@@ -184,7 +188,7 @@ func (d *conduit) receive(stream api.Broker_PipelineClient) error {
 				certificate = cmp.Or(receipt.Certificate, certificate)
 				receipt.Certificate = certificate
 			}
-			if p := d.claim(reply.GetRequestHash()); p != nil {
+			if p := d.claim(signing.Hash(reply.RequestHash)); p != nil {
 				p.events.put(pipeEvent{pipe: p, reply: reply, roster: roster})
 			}
 		}
@@ -192,11 +196,7 @@ func (d *conduit) receive(stream api.Broker_PipelineClient) error {
 }
 
 // claim returns the pipe that awaits a reply to a request, or nil.
-func (d *conduit) claim(requestHash []byte) *pipe {
-	if len(requestHash) != len(signing.Hash{}) {
-		return nil
-	}
-	hash := signing.Hash(requestHash)
+func (d *conduit) claim(hash signing.Hash) *pipe {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	a, found := d.awaited[hash]

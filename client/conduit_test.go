@@ -39,7 +39,7 @@ func TestABrokerGetsOneReplyThroughForEachCopyItWasSent(t *testing.T) {
 	request := requestOf(1, 1)
 	pipes[1].offer(request)
 	pipes[1].offer(request)
-	got := []*pipe{d.claim(request.Hash[:9]), d.claim(request.Hash[:]), d.claim(request.Hash[:]), d.claim(request.Hash[:])}
+	got := []*pipe{d.claim(signing.Hash{2}), d.claim(request.Hash), d.claim(request.Hash), d.claim(request.Hash)}
 	if !slices.Equal(got, []*pipe{nil, pipes[1], pipes[1], nil}) {
 		t.Errorf("the replies went to %v", got)
 	}
@@ -61,7 +61,7 @@ func TestAClosedPublisherSendsNoMoreAndLeavesTheOthersTheirStream(t *testing.T) 
 	dropped, kept := requestOf(1, 1), requestOf(2, 1)
 	pipes[0].offer(dropped)
 	d.leave(pipes[0])
-	if !pipes[1].offer(kept) || !slices.Equal(d.take(), []*api.Request{kept.Wire}) || d.claim(dropped.Hash[:]) != nil {
+	if !pipes[1].offer(kept) || !slices.Equal(d.take(), []*api.Request{kept.Wire}) || d.claim(dropped.Hash) != nil {
 		t.Error("the stream has ended, or still carries the request of a closed publisher")
 	}
 	if d.leave(pipes[1]); d.join(new(pipe)) {

@@ -57,7 +57,7 @@ func (s *sender) handle(ctx context.Context, event pipeEvent) *halt {
 			s.abandon(r, err)
 			return nil
 		}
-		r.trouble, r.troubleSince, s.answered = "", time.Time{}, event.pipe.slot
+		r.trouble, r.troubleSince, r.withheld, s.answered = "", time.Time{}, max(r.withheld-1, 0), event.pipe.slot
 		s.client.heardOfLeader(int(event.reply.Leader))
 	case *api.SubmitReply_Rejection:
 		s.rejected(r, b, event.reply)
@@ -127,6 +127,7 @@ func (s *sender) deferred(r *route, b *batch, deferral *api.Deferral) *halt {
 		s.heldBack(r)
 	}
 	if deferral.GetReason() == "rate_limited" || deferral.GetReason() == "busy" {
+		r.withheld = maxInFlight - 1
 		return nil
 	}
 	s.everyone, r.expired = true, deferral.GetReason() == "stream_expired"

@@ -56,6 +56,8 @@ type route struct {
 	pipe *pipe
 	// sent is the highest sequence number that was put on the pipe.
 	sent uint64
+	// withheld narrows the window after a deferral, or the broker would check all that is in flight again only to defer it.
+	withheld int
 	// resume is when it may be used again after a failure or a deferral.
 	resume       time.Time
 	shunned      time.Time
@@ -230,7 +232,7 @@ func (s *sender) dispatch() time.Time {
 		if r.pipe == nil {
 			r.pipe, r.sent = s.client.openPipe(slot, s.events), 0
 		}
-		for _, b := range due {
+		for _, b := range due[:min(len(due), maxInFlight-r.withheld)] {
 			if sequence := b.request.Body.Sequence; sequence > r.sent && !b.finished() {
 				if !r.pipe.offer(b.request) {
 					break

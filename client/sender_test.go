@@ -99,3 +99,18 @@ func TestAnOverlongListNeverReachesTheSharedPublisher(t *testing.T) {
 		t.Error(result.Outcome, err)
 	}
 }
+
+func TestAfterADeferralOnlyTheOldestRequestIsSentAgain(t *testing.T) {
+	s := senderWithRequests(t, 8)
+	d, pipes := pipesOfOneConduit(1)
+	r := s.route(1)
+	r.pipe, s.answered = pipes[0], 1
+	s.dispatch()
+	first := len(d.take())
+	s.deferred(r, s.inFlight[0], &api.Deferral{Reason: "rate_limited"})
+	r.resume = time.Time{}
+	s.dispatch()
+	if again := d.take(); first != 8 || len(again) != 1 || again[0] != s.inFlight[0].request.Wire {
+		t.Errorf("%d requests were sent, and then %d", first, len(again))
+	}
+}

@@ -197,8 +197,7 @@ func (r *Replica) shutDown() error {
 		r.noteProgress()
 	}
 	if r.dialer != nil {
-		_, err := r.dialer.Connect(nil)
-		errs = append(errs, err)
+		r.dialer.Close()
 	}
 	if r.store != nil {
 		errs = append(errs, r.store.Close())

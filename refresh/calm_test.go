@@ -20,7 +20,7 @@ type canaryTrap struct {
 }
 
 func (s canaryTrap) SendMsg(message any) error {
-	if _, isRequest := message.(*api.Request); isRequest && s.set.Load() {
+	if _, isRequest := message.(*api.Requests); isRequest && s.set.Load() {
 		return nil
 	}
 	return s.ClientStream.SendMsg(message)

@@ -8,7 +8,7 @@ import (
 // bypassCache makes writes to a file go straight to the disk. They must then be whole, aligned pages.
 //
 // Recent payloads are served from the broker's own memory, so a copy in the system's cache
-// would cost a fresh page for each 4 KiB, and would hide damage on the disk from the scrubber.
+// would only cost a fresh page for each 4 KiB.
 func bypassCache(file vfs.File) {
 	if fd := file.Fd(); fd != vfs.InvalidFd {
 		// A file system that cannot do it stores the same bytes through its cache.

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tocsin/tocsin/signing"
 )
 
 // Direct writes and prefilled logs exist only on a real file system.
@@ -70,6 +72,29 @@ func TestAFlippedBitInARunOfRecordsIsFound(t *testing.T) {
 		if err := look(openOnDisk(t, dir)); !errors.Is(err, ErrDamaged) {
 			t.Errorf("the %s got %v", name, err)
 		}
+	}
+}
+
+func TestALostSegmentOfHashesIsDamageAndNoFork(t *testing.T) {
+	dir := t.TempDir()
+	s := openOnDisk(t, dir)
+	var prefix signing.Tree
+	batch := s.Extend()
+	for index := range uint64(1024) {
+		if batch.Append(numberedRecord(index), nil, Place{}, nil); index == 500 {
+			prefix = batch.Tree()
+		}
+	}
+	check(t, batch.Commit())
+	batch = s.Extend()
+	for range 1024 {
+		batch.Append([]byte("short"), nil, Place{}, nil)
+	}
+	check(t, batch.Commit())
+	check(t, s.Close())
+	check(t, os.Remove(filepath.Join(dir, "payloads", "0000000001.seg")))
+	if holds, err := openOnDisk(t, dir).Holds(prefix); !errors.Is(err, ErrDamaged) {
+		t.Errorf("asked for a true prefix, the store says %v, %v", holds, err)
 	}
 }
 

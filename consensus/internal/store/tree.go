@@ -109,11 +109,14 @@ func (s *Store) subtree(level int, n uint64) (signing.Hash, error) {
 	hashes, era := s.recently.hashes(last), s.recently.era
 	s.mu.Unlock()
 	if hashes == nil {
-		stored, err := s.readRecord(last)
+		err := s.expecting(last, func() error {
+			stored, err := s.readRecord(last)
+			hashes = append(hashes, stored.hashes...)
+			return err
+		})
 		if err != nil {
 			return signing.Hash{}, err
 		}
-		hashes = append(hashes, stored.hashes...)
 		s.mu.Lock()
 		if era == s.recently.era {
 			s.recently.addHashes(last, hashes)

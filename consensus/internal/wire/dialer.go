@@ -2,6 +2,7 @@ package wire
 
 import (
 	"crypto/tls"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -23,6 +24,7 @@ type Dialer struct {
 	identity    tls.Certificate
 	options     []grpc.DialOption
 	connections map[endpoint]*grpc.ClientConn
+	closing     sync.WaitGroup
 }
 
 // NewDialer returns a dialer that tries a dead peer again within maxDelay.
@@ -50,7 +52,8 @@ func (d *Dialer) Connect(roster *signing.Roster) (clients []peerapi.PeerClient, 
 	d.connections = map[endpoint]*grpc.ClientConn{}
 	defer func() {
 		for _, connection := range stale {
-			_ = connection.Close() // It fails only if it is closed already.
+			// gRPC waits 5 s for a peer that does not read, and the next epoch must not.
+			d.closing.Go(func() { _ = connection.Close() }) // It fails only if it is closed already.
 		}
 	}()
 	if roster == nil {
@@ -75,4 +78,10 @@ func (d *Dialer) Connect(roster *signing.Roster) (clients []peerapi.PeerClient, 
 		d.connections[at], clients[member.Slot] = connection, peerapi.NewPeerClient(connection)
 	}
 	return clients, nil
+}
+
+// Close returns once every connection is closed.
+func (d *Dialer) Close() {
+	_, _ = d.Connect(nil) // Only dialling can fail.
+	d.closing.Wait()
 }

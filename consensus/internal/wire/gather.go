@@ -57,6 +57,16 @@ func (c gatheringConn) Write(data []byte) (int, error) {
 	return n, cmp.Or(c.below.release(), err)
 }
 
+// Close breaks off a write under way, as TLS would if it knew of it. Otherwise it would wait 5 s on a peer that does not read.
+func (c gatheringConn) Close() error {
+	if c.below.mu.TryLock() {
+		c.below.mu.Unlock()
+	} else {
+		_ = c.below.Conn.Close() // TLS closes it again, and reports.
+	}
+	return c.Conn.Close()
+}
+
 // A holdingConn lies below TLS, which also writes while it reads or closes.
 type holdingConn struct {
 	net.Conn

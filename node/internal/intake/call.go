@@ -1,6 +1,10 @@
 package intake
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"google.golang.org/protobuf/proto"
+)
 
 const (
 	// callBytes stands for a call's goroutines and bookkeeping.
@@ -23,6 +27,8 @@ type Call struct {
 	arriving, left int
 	prefix         [prefixBytes]byte
 	filled         int
+	// unsent is the charge for replies that gRPC has taken and not yet written.
+	unsent int
 }
 
 // Hold charges for something that the handler keeps on the client's behalf. A nil call is charged nothing.
@@ -77,4 +83,24 @@ func (c *Call) finishMessage() {
 		c.charge(-c.whole[0])
 		c.whole = c.whole[1:]
 	}
+}
+
+// queueReply charges for a reply until it leaves. gRPC takes a call's first at once, however large and whether or not the client reads.
+func (c *Call) queueReply(reply any) {
+	message, ok := reply.(proto.Message)
+	if c == nil || !ok {
+		return
+	}
+	size := prefixBytes + proto.Size(message)
+	c.conn.mu.Lock()
+	c.unsent += size
+	c.charge(size)
+	c.conn.mu.Unlock()
+	c.conn.budget.enforce(c.conn)
+}
+
+func (c *Call) sent(bytes int) {
+	bytes = min(bytes, c.unsent)
+	c.unsent -= bytes
+	c.charge(-bytes)
 }

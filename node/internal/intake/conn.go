@@ -84,15 +84,23 @@ func (c *Conn) receive(payload []byte) {
 func (c *Conn) Write(data []byte) (int, error) {
 	for rest := data; len(rest) > 0; {
 		n := min(len(rest), c.out.wanted())
-		began, _ := c.out.advance(rest[:n])
-		if began && (c.out.Type == http2.FrameRSTStream || c.out.Type == http2.FrameHeaders && c.out.Flags.Has(http2.FlagHeadersEndStream)) {
-			c.mu.Lock()
-			c.end(c.out.StreamID)
-			c.mu.Unlock()
+		if began, _ := c.out.advance(rest[:n]); began {
+			c.beginOutgoingFrame()
 		}
 		rest = rest[n:]
 	}
 	return c.Conn.Write(data)
+}
+
+func (c *Conn) beginOutgoingFrame() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch stream := c.out.StreamID; {
+	case c.out.Type == http2.FrameRSTStream, c.out.Type == http2.FrameHeaders && c.out.Flags.Has(http2.FlagHeadersEndStream):
+		c.end(stream)
+	case c.out.Type == http2.FrameData && c.calls[stream] != nil:
+		c.calls[stream].sent(int(c.out.Length))
+	}
 }
 
 // Close gives back all that the connection is charged.

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 const (
@@ -29,7 +32,7 @@ type server struct {
 	t       *testing.T
 	address string
 	evicted chan string
-	// returned gets a token when the handler of "quit" has returned.
+	// returned gets a token when a handler that replies by itself has returned.
 	returned chan struct{}
 }
 
@@ -65,11 +68,19 @@ func newServer(t *testing.T, limits Limits) *server {
 	options := ServerOptions(func(ctx context.Context) *Conn {
 		client, _ := peer.FromContext(ctx)
 		return client.LocalAddr.(meteredAddress).conn
-	})
+	}, "/test/feed")
 	served := grpc.NewServer(append(options, grpc.StaticStreamWindowSize(4<<20), grpc.UnknownServiceHandler(s.handle))...)
+	served.RegisterService(&grpc.ServiceDesc{ServiceName: "test", Methods: []grpc.MethodDesc{{MethodName: "unary", Handler: s.handleUnary}}}, nil)
 	go served.Serve(meteringListener{listener, s.Budget}) //nolint:errcheck // It returns only once it is stopped.
 	t.Cleanup(served.Stop)
 	return s
+}
+
+var largeReply = wrapperspb.Bytes(make([]byte, 64*kiB))
+
+func (s *server) handleUnary(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC fixes the order.
+	defer func() { s.returned <- struct{}{} }()
+	return intercept(ctx, nil, new(grpc.UnaryServerInfo), func(context.Context, any) (any, error) { return largeReply, nil })
 }
 
 func (s *server) handle(_ any, stream grpc.ServerStream) error {
@@ -83,6 +94,9 @@ func (s *server) handle(_ any, stream grpc.ServerStream) error {
 	case "/test/quit":
 		context.AfterFunc(stream.Context(), func() { s.returned <- struct{}{} })
 		return stream.SendMsg(new(emptypb.Empty))
+	case "/test/reply", "/test/feed":
+		defer func() { s.returned <- struct{}{} }()
+		return stream.SendMsg(largeReply)
 	case "/test/ignore":
 		<-stream.Context().Done()
 	}
@@ -143,11 +157,16 @@ func (c *client) send(stream uint32, data []byte, frameSize int, padding []byte)
 	}
 }
 
+func (c *client) leaveUnread(method string) {
+	_ = c.framer.WriteData(c.open(method), true, message(0))
+	<-c.returned
+}
+
 // await reports false if the server closes the connection first.
 func (c *client) await(wanted func(http2.Frame) bool) bool {
 	for {
 		frame, err := c.framer.ReadFrame()
-		if timeout, ok := err.(net.Error); ok && timeout.Timeout() {
+		if errors.Is(err, os.ErrDeadlineExceeded) {
 			c.t.Fatal(err)
 		}
 		if err != nil || wanted(frame) {
@@ -182,6 +201,8 @@ func TestAConnectionThatHoldsTooMuchIsClosed(t *testing.T) {
 		"compressed headers": func(c *client) {
 			c.open("ignore", slices.Repeat([]string{"filler", string(bytes.Repeat([]byte{'x'}, kiB))}, 64)...)
 		},
+		"unread replies":       func(c *client) { c.leaveUnread("reply") },
+		"unread unary replies": func(c *client) { c.leaveUnread("unary") },
 		"idle calls": func(c *client) {
 			for range 8 {
 				c.open("ignore")
@@ -210,6 +231,13 @@ func TestAConnectionThatHoldsTooMuchIsClosed(t *testing.T) {
 			}
 			s.awaitHeld(0)
 		})
+	}
+}
+
+func TestAFeedsUnreadRepliesAreNotCharged(t *testing.T) {
+	s := newServer(t, Limits{Connection: 1 << 30, Total: 1 << 30})
+	if s.dial(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0}).leaveUnread("feed"); s.Held() >= 64*kiB {
+		t.Errorf("%d bytes are charged", s.Held())
 	}
 }
 

@@ -10,7 +10,8 @@ import (
 type callKey struct{}
 
 // ServerOptions tie a server's calls to their accounts. connOf finds the connection of a call, or nil if it has no meter.
-func ServerOptions(connOf func(context.Context) *Conn) []grpc.ServerOption {
+// The replies of the method feed are not charged: its readers may be slow, and its handler bounds what waits for them.
+func ServerOptions(connOf func(context.Context) *Conn, feed string) []grpc.ServerOption {
 	return []grpc.ServerOption{
 		// A read ends with its frame, so a buffer would only add a copy to the one that TLS has.
 		grpc.ReadBufferSize(0),
@@ -26,8 +27,13 @@ func ServerOptions(connOf func(context.Context) *Conn) []grpc.ServerOption {
 			call.Hold(size)
 			return context.WithValue(ctx, callKey{}, call), nil
 		}),
-		grpc.ChainStreamInterceptor(func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-			return handler(server, &meteredStream{ServerStream: stream, call: CallOf(stream.Context())})
+		grpc.ChainStreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+			return handler(server, &meteredStream{ServerStream: stream, call: CallOf(stream.Context()), feed: info.FullMethod == feed})
+		}),
+		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+			reply, err := handler(ctx, request)
+			CallOf(ctx).queueReply(reply)
+			return reply, err
 		}),
 	}
 }
@@ -51,8 +57,15 @@ func (c *Conn) newestCall() *Call {
 // A unary call has none, so its request is charged until it ends.
 type meteredStream struct {
 	grpc.ServerStream
-	call    *Call
-	holding bool
+	call          *Call
+	feed, holding bool
+}
+
+func (s *meteredStream) SendMsg(message any) error {
+	if !s.feed {
+		s.call.queueReply(message)
+	}
+	return s.ServerStream.SendMsg(message)
 }
 
 func (s *meteredStream) RecvMsg(message any) error {

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/peer"
 
+	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/node/internal/intake"
 )
 
@@ -37,7 +38,7 @@ const (
 // ServerOptions returns the options of a server for the service.
 func (s *Service) ServerOptions(certificate func() (*tls.Certificate, error)) []grpc.ServerOption {
 	config := &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() }}
-	return append(intake.ServerOptions(func(ctx context.Context) *intake.Conn { return connectionOf(ctx).metered }),
+	return append(intake.ServerOptions(func(ctx context.Context) *intake.Conn { return connectionOf(ctx).metered }, api.Broker_Read_FullMethodName),
 		grpc.Creds(trackingCredentials{credentials.NewTLS(config), s.intake}),
 		grpc.ConnectionTimeout(10*time.Second),
 		grpc.MaxRecvMsgSize(maxMessageBytes),

@@ -7,6 +7,9 @@ import (
 	"testing/synctest"
 
 	"google.golang.org/grpc/credentials"
+
+	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/signing"
 )
 
 func TestAConnectionHasOnePlaceInEachQueue(t *testing.T) {
@@ -35,6 +38,26 @@ func TestAConnectionHasOnePlaceInEachQueue(t *testing.T) {
 		close(done)
 		if order := []string{<-served, <-served, <-served, <-served}; !slices.Equal(order, []string{"hog", "quick", "other", "hog"}) {
 			t.Fatal(order)
+		}
+	})
+}
+
+func TestAConditionThatWaitsForAWorkerDoesNotHoldUpItsCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, hog := &Service{workers: newSeats(1, 1)}, newConnection(credentials.TLSInfo{}, nil)
+		if err := s.takeWorker(t.Context(), hog, slowLane); err != nil {
+			t.Fatal(err)
+		}
+		out, passed := newOutbox(), make(chan string, 2)
+		for _, where := range []string{"e.value >", "e.value > 5"} {
+			subscribe := &api.RequestBody_Subscribe{Subscribe: &api.Subscribe{Subscription: &api.Subscription{Where: where}}}
+			request := &signing.Request{Wire: new(api.Request), Body: &api.RequestBody{Action: subscribe}}
+			s.checkFilter(t.Context(), request, out, func() { passed <- where })
+		}
+		s.leaveWorker(hog, slowLane)
+		synctest.Wait()
+		if answers := out.take(); len(answers) != 1 || answers[0].rejection == nil || len(passed) != 1 || <-passed != "e.value > 5" {
+			t.Errorf("the answers are %v", answers)
 		}
 	})
 }

@@ -3,16 +3,13 @@ package serve
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
-	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/node/internal/state"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -109,105 +106,6 @@ func (w *waitingRequests) count() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return len(w.byTurn)
-}
-
-// admit sees to it that the outbox gets exactly one answer for each request.
-func (s *Service) admit(ctx context.Context, wires []*api.Request, out *outbox) {
-	view, current := s.current()
-	requests := make([]*signing.Request, 0, len(wires))
-	for _, wire := range wires {
-		if current == nil {
-			out.put(answer{request: sha256.Sum256(wire.Body), deferral: deferral(DeferUnavailable, unavailableRetry, "this broker is catching up")})
-		} else if request, err := signing.ParseRequest(wire); err != nil {
-			out.put(rejected(wire, err))
-		} else {
-			requests = append(requests, request)
-		}
-	}
-	if len(requests) == 0 {
-		return
-	}
-	for i, err := range s.verifier.verify(requests, s.Cluster.ID, view.Roster.Delegation.Generation) {
-		if err != nil {
-			out.put(rejected(requests[i].Wire, err))
-		} else {
-			s.admitVerified(ctx, requests[i], out)
-		}
-	}
-}
-
-func (s *Service) admitVerified(ctx context.Context, request *signing.Request, out *outbox) {
-	principal, progress, final := s.judge(request)
-	if final == nil && progress != state.Recorded {
-		final = s.checkFilter(ctx, request)
-	}
-	if final != nil {
-		out.put(*final)
-		return
-	}
-	if deferred := s.enqueue(request, principal, progress, out); deferred != nil {
-		out.put(answer{request: request.Hash, deferral: deferred})
-	}
-}
-
-// checkFilter rejects a Subscribe whose condition does not compile, which the state machine leaves unchecked.
-func (s *Service) checkFilter(ctx context.Context, request *signing.Request) *answer {
-	subscription := request.Body.GetSubscribe().GetSubscription()
-	if subscription.GetWhere() == "" {
-		return nil
-	}
-	client := connectionOf(ctx)
-	if err := s.takeWorker(ctx, client, slowLane); err != nil {
-		return &answer{request: request.Hash, deferral: deferral(DeferUnavailable, 0, "%v", err)}
-	}
-	defer s.leaveWorker(client, slowLane)
-	if refusal := policy.CheckFilter(subscription); refusal != nil {
-		return new(rejected(request.Wire, &signing.RejectionError{Reason: refusal.Reason, Detail: strings.ToValidUTF8(refusal.Detail, "?")}))
-	}
-	return nil
-}
-
-func rejected(wire *api.Request, err error) answer {
-	cause := &signing.RejectionError{Reason: signing.RejectMalformed, Detail: err.Error()}
-	errors.As(err, &cause)
-	hash := signing.WireHash(wire)
-	return answer{request: sha256.Sum256(wire.Body), rejection: &api.Rejection{WireHash: hash[:], Reason: cause.Reason, Detail: cause.Detail}}
-}
-
-// judge returns an answer if a verified request need not, or cannot, wait for a record.
-func (s *Service) judge(request *signing.Request) (principal string, progress state.Progress, final *answer) {
-	deferred := func(d *api.Deferral) *answer { return &answer{request: request.Hash, deferral: d} }
-	current := s.Machine.State()
-	principal, unknown := current.Identify(request)
-	progress = current.Progress(request, s.Now())
-	applied := current.Mark().Size
-	// The view is the later of the two, so a record that the state has seen certified is found.
-	view := s.Replica.View()
-	if progress == state.Recorded || progress == state.Expired {
-		record, err := state.FindRequest(s.Replica, request, view.Floor, view.Certified)
-		if err != nil {
-			return principal, progress, deferred(deferral(DeferUnavailable, unavailableRetry, "this broker cannot search its ledger: %v", err))
-		} else if record < view.Certified {
-			return principal, progress, &answer{request: request.Hash, record: record}
-		}
-	}
-	switch {
-	case view.Fault != nil:
-		final = deferred(deferral(DeferUnavailable, time.Second, "%v", view.Fault))
-	case applied < view.Certified && s.Machine.State().Mark().Size < view.Certified, s.Machine.State() != current:
-		// The state is being rebuilt, and will be asked again.
-	case progress == state.Recorded && applied > view.Certified:
-	case progress == state.Recorded:
-		final = deferred(deferral(DeferStreamExpired, 0, "the request has a record, which is no longer retained"))
-	case unknown != nil:
-		answer := rejected(request.Wire, unknown)
-		final = &answer
-	case progress == state.Expired:
-		final = deferred(deferral(DeferStreamExpired, 0, "the stream has expired, or was created more than %v before the cluster's time", state.OpeningWindow))
-	case progress == state.Early:
-		final = deferred(deferral(DeferClock, time.Second, "the stream was created more than %v after the cluster's time", state.OpeningWindow))
-	}
-	return principal, progress, final
 }
 
 func (s *Service) enqueue(request *signing.Request, principal string, progress state.Progress, out *outbox) *api.Deferral {
