@@ -118,7 +118,10 @@ func buildTocsin(ctx context.Context, variant, programs string) (string, error) 
 	if _, err := os.Stat(program); err == nil {
 		return program, nil
 	}
-	if output, err := exec.CommandContext(ctx, "go", "build", "-o", program, source).CombinedOutput(); err != nil {
+	build := exec.CommandContext(ctx, "go", "build", "-o", program, source)
+	// A release is a static binary.
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", source, err, output)
 	}
 	return program, nil
