@@ -62,7 +62,7 @@ func (c gatheringConn) Close() error {
 	if c.below.mu.TryLock() {
 		c.below.mu.Unlock()
 	} else {
-		_ = c.below.Conn.Close() // TLS closes it again, and reports.
+		_ = c.below.Close() // TLS closes it again, and reports.
 	}
 	return c.Conn.Close()
 }
