@@ -2,6 +2,7 @@ package client
 
 import (
 	"errors"
+	"io"
 	"slices"
 	"testing"
 
@@ -66,5 +67,27 @@ func TestAClosedPublisherSendsNoMoreAndLeavesTheOthersTheirStream(t *testing.T) 
 	}
 	if d.leave(pipes[1]); d.join(new(pipe)) {
 		t.Error("the stream stays open with no publisher")
+	}
+}
+
+type cannedReplies struct {
+	api.Broker_PipelineClient
+	left []*api.SubmitReplies
+}
+
+func (c *cannedReplies) Recv() (*api.SubmitReplies, error) {
+	if len(c.left) == 0 {
+		return nil, io.EOF
+	}
+	next := c.left[0]
+	c.left = c.left[1:]
+	return next, nil
+}
+
+func TestAReplyThatNamesNoRequestEndsTheStream(t *testing.T) {
+	d, _ := pipesOfOneConduit(1)
+	stream := &cannedReplies{left: []*api.SubmitReplies{{Replies: []*api.SubmitReply{{RequestHash: make([]byte, 9)}}}}}
+	if err := d.receive(stream); errors.Is(err, io.EOF) {
+		t.Error("the client reads on")
 	}
 }
