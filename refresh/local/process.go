@@ -66,9 +66,8 @@ func (c *Cloud) start(name string, server record) error {
 	command := exec.Command("/bin/sh", "-c", launcher, c.path(name, pidFile),
 		program, "node", "--config", c.path(name, configFile), "--dir", c.path(name, dataDir))
 	command.Stdin, command.Stdout, command.Stderr = lock, log, log
-	// Brokers that each counted on every core would keep waking threads to find the cores taken.
-	// With only one, a broker would stand still while it waits for the disk. The user's own setting comes later, and wins.
-	command.Env = append([]string{"GOMAXPROCS=" + strconv.Itoa(max(2, runtime.GOMAXPROCS(0)/2))}, os.Environ()...)
+	// Brokers that each counted on every core would keep waking threads to find the cores taken. The user's own setting comes later, and wins.
+	command.Env = append([]string{"GOMAXPROCS=" + strconv.Itoa(max(1, runtime.GOMAXPROCS(0)/2))}, os.Environ()...)
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: !c.config.Attached}
 	if err := command.Start(); err != nil {
 		return err
