@@ -89,15 +89,24 @@ func (q *query) deliver(row *api.Notification) error {
 	if q.Grant.Record < q.State.Floor() {
 		return ErrReattach
 	}
+	if q.skipRow() {
+		return q.pause()
+	}
 	q.rows++
 	after := Place{Record: q.Grant.Record, Replay: q.rows}
-	if !placeOf(q.Cursor).before(after) {
-		return nil
-	}
 	if err := q.host.Deliver(&Output{After: after, Offset: q.rows, Time: q.Grant.Time, Notification: encode(row)}); err != nil {
 		return err
 	}
 	return q.pause()
+}
+
+// skipRow passes over the next row if the reader has it already.
+func (q *query) skipRow() bool {
+	if placeOf(q.Cursor).before(Place{Record: q.Grant.Record, Replay: q.rows + 1}) {
+		return false
+	}
+	q.rows++
+	return true
 }
 
 func (q *query) pause() error { return q.host.Reach(q.Grant.Record) }
@@ -127,6 +136,10 @@ func (q *query) settings() error {
 func (q *query) subscriptions() error {
 	lastOffsets := map[string]uint64{}
 	for _, hold := range q.State.HoldsAt(q.Grant.Record, q.only) {
+		// A reader that changes its source far into a long list would give up on one that measured every row again.
+		if q.skipRow() {
+			continue
+		}
 		durable, err := q.durableThen(&hold)
 		if err != nil {
 			return err

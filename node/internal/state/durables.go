@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/heap"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tocsin/tocsin/api"
@@ -143,15 +144,22 @@ func (s *State) Hold(origin uint64) (Hold, bool) {
 // HoldsAt returns the holds that lasted just after a retained record, by owner and name.
 // An empty owner selects all. They may have been acknowledged or taken over since.
 func (s *State) HoldsAt(record uint64, owner string) []Hold {
-	var holds []Hold
+	var chosen []*Hold
 	s.mu.RLock()
 	for _, hold := range s.durables.byOrigin {
 		if (owner == "" || hold.Owner == owner) && hold.Durable.Origin <= record && (hold.EndRecord == 0 || hold.EndRecord > record) {
-			holds = append(holds, *hold)
+			chosen = append(chosen, hold)
 		}
 	}
 	s.mu.RUnlock()
-	slices.SortFunc(holds, func(a, b Hold) int { return cmp.Or(cmp.Compare(a.Owner, b.Owner), cmp.Compare(a.Name, b.Name)) })
+	// Owners and names never change, so the sort need not hold up the ledger.
+	slices.SortFunc(chosen, func(a, b *Hold) int { return cmp.Or(strings.Compare(a.Owner, b.Owner), strings.Compare(a.Name, b.Name)) })
+	holds := make([]Hold, len(chosen))
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for i, hold := range chosen {
+		holds[i] = *hold
+	}
 	return holds
 }
 
