@@ -153,7 +153,9 @@ func (s *State) HoldsAt(record uint64, owner string) []Hold {
 	}
 	s.mu.RUnlock()
 	// Owners and names never change, so the sort need not hold up the ledger.
-	slices.SortFunc(chosen, func(a, b *Hold) int { return cmp.Or(strings.Compare(a.Owner, b.Owner), strings.Compare(a.Name, b.Name)) })
+	slices.SortFunc(chosen, func(a, b *Hold) int {
+		return cmp.Or(strings.Compare(a.Owner, b.Owner), strings.Compare(a.Name, b.Name))
+	})
 	holds := make([]Hold, len(chosen))
 	s.mu.RLock()
 	defer s.mu.RUnlock()
