@@ -16,6 +16,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -160,12 +161,14 @@ func (c *Cluster) Status() (summary health.Summary) {
 }
 
 // Healthy waits until the cluster is healthy and the refresher has nothing in hand, and returns its status.
+// The refresher's report follows a new roster by a moment, and until then does not say where the newcomer runs.
 func (c *Cluster) Healthy() (summary health.Summary) {
 	c.t.Helper()
 	c.Eventually("the cluster is healthy", func() bool {
 		summary = health.Summary{}
 		result := c.Run("status", "--json")
-		return result.Code == 0 && json.Unmarshal([]byte(result.Stdout), &summary) == nil && summary.Refresher.Activity == ""
+		return result.Code == 0 && json.Unmarshal([]byte(result.Stdout), &summary) == nil && summary.Refresher.Activity == "" &&
+			!slices.ContainsFunc(summary.Brokers, func(broker health.Broker) bool { return broker.PID == 0 || broker.Dir == "" })
 	})
 	return summary
 }

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"math"
-	"runtime"
 	"slices"
 	"syscall"
 	"testing"
@@ -28,7 +27,7 @@ func BenchmarkConsecutiveRefreshes(b *testing.B) {
 		b.ReportMetric(float64(footprint.goroutines), "goroutines-"+when)
 		b.ReportMetric(float64(footprint.descriptors), "descriptors-"+when)
 		b.ReportMetric(float64(footprint.folders), "folders-"+when)
-		b.ReportMetric(float64(runtime.NumGoroutine()), "client-goroutines-"+when)
+		b.ReportMetric(float64(footprint.inClients), "client-goroutines-"+when)
 	}
 	var gaps []time.Duration
 	for b.Loop() {

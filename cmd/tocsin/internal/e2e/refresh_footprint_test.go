@@ -3,10 +3,13 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -24,6 +27,36 @@ type refreshFootprint struct {
 	goroutines, descriptors, folders int
 	// inRefresher is the refresher's part of the goroutines.
 	inRefresher int
+	// inClients is the test's own goroutines.
+	inClients int
+}
+
+// refreshUntilFootprintLevelsOff replaces slot 1 over and over, so that in all else whatever an epoch leaks adds up.
+//
+// A young cluster also grows without a leak, by streams that open when first needed: a client's roll calls,
+// and a pipeline to each broker that has led. That growth ends and a leak's does not, so each count must,
+// at some refresh, be no higher than it was a whole span of refreshes before.
+func refreshUntilFootprintLevelsOff(t *testing.T, cluster *devtest.Cluster) {
+	t.Helper()
+	const span, most = 10, 40
+	growing := map[string]func(refreshFootprint) int{
+		"the refresher's goroutines": func(f refreshFootprint) int { return f.inRefresher },
+		"the brokers' goroutines":    func(f refreshFootprint) int { return f.goroutines - f.inRefresher },
+		"the clients' goroutines":    func(f refreshFootprint) int { return f.inClients },
+		"descriptors":                func(f refreshFootprint) int { return f.descriptors },
+	}
+	seen := []refreshFootprint{measureRefreshFootprint(t, cluster)}
+	for done := 1; len(growing) > 0; done++ {
+		if done > most {
+			t.Fatalf("%q grew over every %d of %d refreshes: %+v", slices.Sorted(maps.Keys(growing)), span, most, seen)
+		}
+		cluster.Refresh(1)
+		seen = append(seen, measureRefreshFootprint(t, cluster))
+		maps.DeleteFunc(growing, func(_ string, count func(refreshFootprint) int) bool {
+			return done >= span && count(seen[done]) <= count(seen[done-span])
+		})
+	}
+	t.Logf("after %d refreshes: %+v", len(seen)-1, seen[len(seen)-1])
 }
 
 // refreshMetrics returns a reader of the series on one metrics page.
@@ -95,6 +128,6 @@ func measureRefreshFootprint(t testing.TB, cluster *devtest.Cluster) (footprint 
 		footprint.goroutines += int(metric("go_goroutines"))
 		footprint.descriptors += int(metric("process_open_fds"))
 	}
-	footprint.folders = len(cluster.Servers())
+	footprint.folders, footprint.inClients = len(cluster.Servers()), runtime.NumGoroutine()
 	return footprint
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -33,20 +32,8 @@ func TestConsecutiveRefreshes(t *testing.T) {
 		cluster.Refresh(slot + 1)
 	}
 
-	// Three brokers now live through every epoch, so that whatever an epoch leaks adds up.
-	const more = 8
-	before, clientBefore := measureRefreshFootprint(t, cluster), runtime.NumGoroutine()
-	for range more {
-		cluster.Refresh(1)
-	}
-	var after refreshFootprint
-	defer func() { t.Logf("before %+v, after %+v", before, after) }()
-	// The counts vary a little with how many brokers each publisher has a stream to, so the bound is on what a refresh leaves.
-	cluster.Eventually("no process that lived through them keeps a goroutine or descriptor of each refresh", func() bool {
-		after = measureRefreshFootprint(t, cluster)
-		return after.goroutines < before.goroutines+3*more && after.inRefresher < before.inRefresher+more && after.descriptors < before.descriptors+more &&
-			after.folders == len(founders) && runtime.NumGoroutine() < clientBefore+more
-	})
+	refreshUntilFootprintLevelsOff(t, cluster)
+	cluster.Eventually("only members have a folder", func() bool { return len(cluster.Servers()) == len(founders) })
 	stream.finish()
 
 	for i, broker := range cluster.Healthy().Brokers {
