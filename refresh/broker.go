@@ -40,9 +40,10 @@ type broker struct {
 	tracked time.Duration
 
 	// reply is the latest to a poll, and problem is why a later one failed.
-	reply            *peerapi.PollReply
-	problem          string
-	heard, roundTrip time.Duration
+	reply   *peerapi.PollReply
+	problem string
+	heard   time.Duration
+	trips   judge.Trips
 	// spared is when the refresher last chose, or has chosen, to go on with its polls after a calm.
 	spared time.Duration
 	// refuses is true if it turned the last poll's credentials down.
@@ -167,7 +168,7 @@ func (r *Refresher) poll(b *broker) {
 			r.checkRefused(b)
 			return
 		}
-		b.reply, b.problem, b.heard, b.roundTrip = reply, "", r.awake, took
+		b.reply, b.problem, b.heard, b.trips = reply, "", r.awake, judge.Trips{took, b.trips[0]}
 		b.takeKey(request.AnnounceEpoch, reply.AnnouncedKey)
 		if request.Report != nil {
 			b.reported = request.Report
@@ -231,16 +232,13 @@ func (r *Refresher) hearMember(b *broker, asked time.Duration) {
 	r.takeCertificate(b.reply.Certificate)
 	b.progress.note(b.reply, r.watch.certified, r.awake)
 	r.takeEvidence(b)
-	trips := make([]time.Duration, len(r.members))
-	for i, member := range r.members {
-		if trips[i] = member.roundTrip; !r.answering(member) {
-			trips[i] = r.timeouts.Dead
+	var trips []judge.Trips
+	for _, member := range r.members {
+		if r.answering(member) {
+			trips = append(trips, member.trips)
 		}
 	}
-	slices.Sort(trips)
-	if quickest := trips[r.quorum()-1]; quickest < r.timeouts.Dead {
-		r.watch.roundTrip.Add(quickest, r.awake)
-	}
+	r.watch.roundTrip.Add(trips, r.quorum(), r.awake)
 }
 
 func (r *Refresher) runs(b *broker) bool {

@@ -235,7 +235,9 @@ func (r *Refresher) draft(next []*broker, base signing.Tree) *api.Roster {
 		fitness[i] = r.fitness(b)
 	}
 	change := r.state.Change
-	draft.Leader = uint32(judge.Leader(fitness, change.Leader, change.Failed))
+	// Each epoch starts the wait for the canary afresh, so frequent refreshes alone would keep a stalling leader in office.
+	overdue := r.canary.waiting && r.awake-r.canary.sent > r.timeouts.Stall
+	draft.Leader = uint32(judge.Leader(fitness, change.Leader, change.Failed || overdue))
 	draft.SingleLeader = change.Failed || r.roster.SingleLeader && r.needsSingleLeader(next)
 	draft.ElectionDoublings = uint32(r.electionDoublings())
 	return draft
@@ -252,6 +254,14 @@ func (r *Refresher) electionDoublings() int {
 		doublings++
 	}
 	return min(doublings, signing.MaxElectionDoublings)
+}
+
+// isQuickAgain reports whether the members have long had more time to elect a leader than they need.
+// The canary's time stands for the disks', which a poll does not touch.
+func (r *Refresher) isQuickAgain() bool {
+	pace := r.pace()
+	return r.roster.ElectionDoublings > 0 && r.epoch.progressed && !r.canary.waiting && r.recentFailures() == 0 &&
+		r.watch.since(r.epoch.began) > r.timeouts.memory() && 4*max(pace.RoundTrip, pace.Canary) < r.election()
 }
 
 // election is the members' election timeout in this epoch.

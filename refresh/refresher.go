@@ -14,6 +14,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/refresh/internal/judge"
 	"github.com/tocsin/tocsin/refresh/internal/link"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -139,7 +140,10 @@ func (r *Refresher) resume() error {
 	for _, instance := range r.state.Instances {
 		r.brokers = append(r.brokers, &broker{Instance: instance})
 	}
-	r.watch.roundTrip.HalfLife, r.canary.took.HalfLife = r.timeouts.memory()/2, r.timeouts.memory()/2
+	r.canary.took.HalfLife = r.timeouts.memory() / 2
+	r.watch.roundTrip = judge.RoundTrip{
+		Lasting: judge.Peak{HalfLife: r.timeouts.memory() / 2}, Lone: judge.Peak{HalfLife: r.timeouts.Stall / 2}, Limit: r.timeouts.Dead,
+	}
 	r.forgetUnlistedImages()
 	if r.roster != nil {
 		r.beginEpoch(r.roster)

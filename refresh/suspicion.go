@@ -182,6 +182,8 @@ func (r *Refresher) occasion() string {
 		return fmt.Sprintf("slot %d is back with a key", returned.Slot)
 	case r.roster.SingleLeader && !r.needsSingleLeader(r.members):
 		return "no suspect is left"
+	case r.isQuickAgain():
+		return "the cluster is quick again"
 	case r.semantics(r.members) > r.roster.Semantics:
 		return "every member supports newer semantics"
 	case judge.Reached(logs, r.faults()+1) >= longestLog:

@@ -22,7 +22,7 @@ type watch struct {
 	// reachable is true while a quorum answers at public addresses, as it has since reachableSince.
 	reachable      bool
 	reachableSince time.Duration
-	roundTrip      judge.Peak
+	roundTrip      judge.RoundTrip
 	// certified is the size of the highest certificate verified, which last rose at grew.
 	certified uint64
 	grew      time.Duration

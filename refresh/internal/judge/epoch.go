@@ -101,10 +101,10 @@ const (
 )
 
 // Leader returns the fittest slot. Among equals it takes the previous leader again, or
-// after a failed epoch the next one round, so that failures in a row reach every member.
-func Leader(members []Fitness, previous int, failed bool) int {
+// to rotate the next one round, so that failures in a row reach every member.
+func Leader(members []Fitness, previous int, rotate bool) int {
 	first := max(previous-1, 0)
-	if failed {
+	if rotate {
 		first++
 	}
 	best := first % len(members)

@@ -79,3 +79,23 @@ func TestALeaderCannotBuyUnboundedPatience(t *testing.T) {
 		t.Error("a canary that queues, or the first of an idle cluster, is taken for a stall")
 	}
 }
+
+func TestRoundTripRemembersOnlySlownessThatLasts(t *testing.T) {
+	const quick, slow = time.Millisecond, 4 * time.Second
+	for name, c := range map[string]struct {
+		members    []Trips
+		now, later time.Duration
+	}{
+		"a break":         {[]Trips{{slow, 0}, {slow, 0}, {slow, 0}}, slow, 0},
+		"a slow network":  {[]Trips{{slow, slow}, {slow, slow}, {quick, quick}, {quick, quick}}, slow, slow / 2},
+		"one slow member": {[]Trips{{slow, slow}, {0, 0}, {0, 0}, {0, 0}}, 0, 0},
+		"no quorum":       {[]Trips{{slow, slow}, {slow, slow}}, 0, 0},
+		"past the limit":  {[]Trips{{time.Hour, slow}, {time.Hour, slow}, {time.Hour, slow}}, 0, 0},
+	} {
+		trip := RoundTrip{Lasting: Peak{HalfLife: time.Minute}, Lone: Peak{HalfLife: time.Second}, Limit: time.Minute}
+		trip.Add(c.members, 3, 0)
+		if now, later := trip.At(0), trip.At(time.Minute); now != c.now || later != c.later {
+			t.Errorf("%s: %v at once, and %v a minute later", name, now, later)
+		}
+	}
+}

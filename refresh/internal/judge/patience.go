@@ -2,6 +2,7 @@ package judge
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -55,4 +56,37 @@ func (p *Peak) Add(sample, now time.Duration) {
 // At returns what is left of the peak.
 func (p *Peak) At(now time.Duration) time.Duration {
 	return time.Duration(float64(p.value) * math.Exp2(-float64(now-p.at)/float64(p.HalfLife)))
+}
+
+// Trips are how long a member's last two answers took.
+type Trips [2]time.Duration
+
+// A RoundTrip follows how long the quickest quorum takes to answer. One slow answer may only have sat out a break in
+// the network, and is soon forgotten: otherwise each break would shield a bad leader for many times its own length.
+type RoundTrip struct {
+	Lasting, Lone Peak
+	// Limit is the time from which an answer says nothing of the pace.
+	Limit time.Duration
+}
+
+// Add takes the trips of the members that answer.
+func (t *RoundTrip) Add(members []Trips, quorum int, now time.Duration) {
+	if len(members) < quorum {
+		return
+	}
+	var lasting, lone []time.Duration
+	for _, trips := range members {
+		lasting, lone = append(lasting, min(trips[0], trips[1])), append(lone, trips[0])
+	}
+	slices.Sort(lasting)
+	slices.Sort(lone)
+	if lone[quorum-1] < t.Limit {
+		t.Lasting.Add(lasting[quorum-1], now)
+		t.Lone.Add(lone[quorum-1], now)
+	}
+}
+
+// At returns the round trip to reckon with.
+func (t *RoundTrip) At(now time.Duration) time.Duration {
+	return max(t.Lasting.At(now), t.Lone.At(now))
 }
