@@ -4,6 +4,7 @@
 // not of how far the ledger has grown, where a reader paused, or which snapshot the state came
 // from. The exceptions are the ends that depend on when a reader attaches, such as a gap. They are
 // only ever a feed's first output. A feed that meets one later fails with [ErrReattach].
+// The rows of a query that count from the oldest retained record depend on the floor at which a reader attaches.
 package feed
 
 import (

@@ -74,6 +74,10 @@ func (f *feed) answer() error {
 	if err != nil {
 		return err
 	}
+	if f.Grant.Record < f.State.Floor() {
+		// The state may have forgotten rows, and none was left to deliver.
+		return ErrReattach
+	}
 	return complete
 }
 
