@@ -114,14 +114,15 @@ func (s *Service) enqueue(request *signing.Request, principal string, progress s
 	} else if found {
 		return deferral(DeferBusy, unavailableRetry, "the request is waiting already")
 	}
-	now, current := s.Now(), s.Machine.State()
-	if deferred := s.accounts.admit(current, principal, request, progress, now); deferred != nil {
+	now := s.Now()
+	if deferred := s.accounts.admit(s.Machine.State(), principal, request, progress, now); deferred != nil {
 		return deferred
 	}
 	waiting := &waitingRequest{Request: request, principal: principal, since: now, outboxes: []*outbox{out}}
 	waiting.ctx, waiting.cancel = context.WithCancel(context.Background())
 	s.waiting.add(waiting)
-	if current.Progress(request, now) != state.Recorded {
+	// The state is read again: the review after a rollback misses a request that was not yet waiting.
+	if s.Machine.State().Progress(request, now) != state.Recorded {
 		s.offer(waiting)
 	} else if _, _, final := s.judge(request); final != nil {
 		// Its record was certified just before it began to wait.
