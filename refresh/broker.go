@@ -239,6 +239,7 @@ func (r *Refresher) hearMember(b *broker, asked time.Duration) {
 		}
 	}
 	r.watch.roundTrip.Add(trips, r.quorum(), r.awake)
+	r.noteSlowness()
 }
 
 func (r *Refresher) runs(b *broker) bool {

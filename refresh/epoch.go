@@ -47,6 +47,9 @@ type wedge struct {
 func (r *Refresher) beginEpoch(roster *signing.Roster) {
 	r.epoch = epoch{previous: r.roster, began: r.awake, complaints: map[complaintKey]*heardComplaint{}}
 	r.roster = roster
+	if roster.ElectionDoublings == 0 {
+		r.suspicion.shortenings = 0
+	}
 	r.members = make([]*broker, len(roster.Members))
 	for i, member := range roster.Members {
 		r.members[i] = r.find(member.Instance)
@@ -58,8 +61,14 @@ func (r *Refresher) beginEpoch(roster *signing.Roster) {
 
 // endEpoch journals the intent to wedge. From here on the epoch will end, whatever happens.
 func (r *Refresher) endEpoch(reason string, failed bool) {
-	// If nobody came to lead, the rotation goes on from the slot that was to.
-	r.state.Change = &journal.Change{Reason: reason, Failed: failed, Leader: cmp.Or(r.leading(), r.roster.Leader)}
+	r.state.Change = &journal.Change{
+		Reason: reason, Failed: failed,
+		// If nobody came to lead, the rotation goes on from the slot that was to.
+		Leader: cmp.Or(r.leading(), r.roster.Leader),
+		// Each epoch starts the wait for the canary afresh, so frequent refreshes alone would keep a stalling leader in office.
+		// This is judged before the drain, which warns the leader.
+		Overdue: r.canary.waiting && r.awake-r.canary.sent > r.timeouts.Stall,
+	}
 	r.commit()
 	r.emit(Event{Kind: Wedging, Epoch: r.roster.Epoch, Reason: reason})
 	r.changeEpoch()
@@ -235,9 +244,7 @@ func (r *Refresher) draft(next []*broker, base signing.Tree) *api.Roster {
 		fitness[i] = r.fitness(b)
 	}
 	change := r.state.Change
-	// Each epoch starts the wait for the canary afresh, so frequent refreshes alone would keep a stalling leader in office.
-	overdue := r.canary.waiting && r.awake-r.canary.sent > r.timeouts.Stall
-	draft.Leader = uint32(judge.Leader(fitness, change.Leader, change.Failed || overdue))
+	draft.Leader = uint32(judge.Leader(fitness, change.Leader, change.Failed || change.Overdue))
 	draft.SingleLeader = change.Failed || r.roster.SingleLeader && r.needsSingleLeader(next)
 	draft.ElectionDoublings = uint32(r.electionDoublings())
 	return draft
@@ -259,9 +266,9 @@ func (r *Refresher) electionDoublings() int {
 // isQuickAgain reports whether the members have long had more time to elect a leader than they need.
 // The canary's time stands for the disks', which a poll does not touch.
 func (r *Refresher) isQuickAgain() bool {
-	pace := r.pace()
-	return r.roster.ElectionDoublings > 0 && r.epoch.progressed && !r.canary.waiting && r.recentFailures() == 0 &&
-		r.watch.since(r.epoch.began) > r.timeouts.memory() && 4*max(pace.RoundTrip, pace.Canary) < r.election()
+	pace, wait := r.pace(), judge.Doubled(r.timeouts.memory(), r.suspicion.shortenings, longestTimeout)
+	return r.roster.ElectionDoublings > 0 && r.epoch.progressed && r.watch.reachable && !r.canary.waiting && r.recentFailures() == 0 &&
+		r.watch.since(r.epoch.began) > wait && 4*max(pace.RoundTrip, pace.Canary) < r.election()
 }
 
 // election is the members' election timeout in this epoch.

@@ -35,6 +35,8 @@ type heardComplaint struct {
 	first, latest time.Duration
 	// lone is set once nobody else has borne it out in time.
 	lone bool
+	// slow is set if the round trip has been long since it was last renewed.
+	slow bool
 }
 
 func first[T any](list []T, most int) []T { return list[:min(len(list), most)] }
@@ -89,7 +91,7 @@ func (r *Refresher) takeComplaint(accuser *broker, attestation *api.Attestation)
 		return
 	}
 	if repeated {
-		earlier.made, earlier.latest = complaint.Time, r.awake
+		earlier.made, earlier.latest, earlier.slow = complaint.Time, r.awake, false
 		return
 	}
 	r.epoch.complaints[key] = &heardComplaint{made: complaint.Time, first: r.awake, latest: r.awake}
@@ -114,11 +116,21 @@ func (r *Refresher) weighLoneComplaints() {
 	}
 }
 
+// noteSlowness marks the complaints that stand while the round trip is long. A complaint is never withdrawn,
+// so its excuse must outlast the slowness, until the accuser has had time to renew it.
+func (r *Refresher) noteSlowness() {
+	if r.pace().RoundTrip > r.timeouts.Election/2 {
+		for _, heard := range r.epoch.complaints {
+			heard.slow = true
+		}
+	}
+}
+
 // excused reports whether a complaint is of a delay that the refresher itself can see to be general.
 // The excuse runs out, or on a network that stays slow a leader could censor for ever.
 func (r *Refresher) excused(complaint judge.Complaint) bool {
 	heard := r.epoch.complaints[complaint]
-	return complaint.OfDelay() && r.pace().RoundTrip > r.timeouts.Election/2 && heard.latest-heard.first < r.deadAfter()
+	return complaint.OfDelay() && heard.slow && heard.latest-heard.first < r.deadAfter()
 }
 
 // doubt moves both sides of a complaint up the queue. A broker can do that to one other only,

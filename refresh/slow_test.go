@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/refresh"
 )
@@ -98,5 +99,53 @@ func TestRefreshesDoNotKeepAStallingLeaderInOffice(t *testing.T) {
 			return r.roster().Leader != leader
 		})
 		r.expectNone(refresh.EpochFailed, "")
+	})
+}
+
+func TestWedgesThatStaySlowEndEverFewerEpochs(t *testing.T) {
+	virtually(t, func(t *testing.T) {
+		r := newRig(t, 4)
+		r.config.Timeouts.Stall = 500 * time.Millisecond
+		r.start()
+		set(&r.meddle, func(_ string, request, _ any, send func() error) error {
+			if _, wedge := request.(*peerapi.WedgeRequest); wedge {
+				time.Sleep(election * 6 / 10)
+			}
+			return send()
+		})
+		r.refresh(1)
+		time.Sleep(110 * r.config.Timeouts.Stall)
+		if tries := r.eventsOf(refresh.Wedging, "quick again"); len(tries) != 2 {
+			t.Errorf("%d epochs were ended, where waits of 20 and 40 stalls allow two", len(tries))
+		}
+	})
+}
+
+func TestComplaintsMadeDuringABreakStayExcusedAfterIt(t *testing.T) {
+	virtually(t, func(t *testing.T) {
+		r := newRig(t, 4)
+		r.config.Timeouts.Stall = 5 * election
+		r.start()
+		roster, accused := r.roster(), r.follower(0)
+		complaints := map[string]*api.Attestation{}
+		for slot := 1; slot <= 4; slot++ {
+			if slot != accused {
+				complaints[r.member(slot)] = complaint(roster, slot, &peerapi.Complaint{Kind: peerapi.Complaint_KIND_SILENCE, Accused: uint32(accused)})
+			}
+		}
+		mended := time.Now().Add(8 * election)
+		set(&r.meddle, func(instance string, _, reply any, send func() error) error {
+			time.Sleep(time.Until(mended))
+			err := send()
+			if poll, ok := reply.(*peerapi.PollReply); ok && complaints[instance] != nil {
+				poll.Complaints = append(poll.Complaints, complaints[instance])
+			}
+			return err
+		})
+		time.Sleep(50 * election)
+		if heard := len(r.report().Evidence); heard != 3 {
+			t.Errorf("%d complaints were heard", heard)
+		}
+		r.expectNone(refresh.Suspected, "")
 	})
 }

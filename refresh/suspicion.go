@@ -23,6 +23,9 @@ type suspicion struct {
 	probation time.Duration
 	// nextFavour is when a lone member's word may next end an epoch.
 	nextFavour time.Duration
+	// shortenings counts the epochs that were ended to shorten the election timeout since it was last undoubled.
+	// Each doubles the wait for the next, since a slow wedge undoes it.
+	shortenings int
 }
 
 // judgeEpoch ends the epoch if there is cause.
@@ -183,6 +186,7 @@ func (r *Refresher) occasion() string {
 	case r.roster.SingleLeader && !r.needsSingleLeader(r.members):
 		return "no suspect is left"
 	case r.isQuickAgain():
+		r.suspicion.shortenings++
 		return "the cluster is quick again"
 	case r.semantics(r.members) > r.roster.Semantics:
 		return "every member supports newer semantics"

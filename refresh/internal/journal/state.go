@@ -44,6 +44,8 @@ type Change struct {
 	Failed bool `json:"failed,omitempty"`
 	// Leader is the slot that led, or was to.
 	Leader int `json:"leader,omitempty"`
+	// Overdue is set if the canary had waited for a stall by then.
+	Overdue bool `json:"overdue,omitempty"`
 }
 
 // A Failure is a replacement that came to nothing.
