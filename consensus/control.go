@@ -175,8 +175,7 @@ func (r *Replica) describe(knownRoster []byte) *peerapi.PollReply {
 			reply.Down = append(reply.Down, uint32(slot))
 		}
 	}
-	waiting, _ := r.pool.After(0)
-	reply.Waiting = len(waiting) > 0
+	reply.Waiting = r.pool.Waiting()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	reply.Certified = r.certificate.Size

@@ -107,3 +107,14 @@ func TestARequestStaysUntilItsRecordIsCertified(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAbandonedRequestIsNotWaiting(t *testing.T) {
+	pool := new(Pool)
+	ctx, abandon := context.WithCancel(t.Context())
+	pool.Add(ctx, request(1, 1, 10))
+	before := pool.Waiting()
+	abandon()
+	if after := pool.Waiting(); !before || after {
+		t.Fatalf("waiting was %v before it was abandoned, and %v after", before, after)
+	}
+}

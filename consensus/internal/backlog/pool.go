@@ -89,6 +89,13 @@ func (p *Pool) drop(done func(*waiter) bool) {
 	})
 }
 
+// Waiting reports whether any request is live.
+func (p *Pool) Waiting() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.waiters, func(w *waiter) bool { return w.ctx.Err() == nil })
+}
+
 // After returns the live requests that were added after the first `seen`, and how many have been added in all.
 func (p *Pool) After(seen uint64) (requests []*signing.Request, added uint64) {
 	p.mu.Lock()
