@@ -13,8 +13,13 @@ import (
 	"github.com/tocsin/tocsin/internal/agreement"
 )
 
-// maxCopyTimeout caps the doubling of a copier's deadline.
-const maxCopyTimeout = time.Minute
+const (
+	// maxCopyTimeout caps the doubling of a copier's deadline.
+	maxCopyTimeout = time.Minute
+	// A peer rests for restFactor times as long as it took, unless the others have to rest longer. A threshold
+	// would let a liar be just under it every time. This way one that is slow has only a small share of the time.
+	restFactor = 64
+)
 
 var errNoRoom = errors.New("the disk is full")
 
@@ -28,6 +33,8 @@ type copier struct {
 	safe func() uint64
 	// source is the slot to ask next.
 	source int
+	// rested says when each slot's rest ends.
+	rested []time.Time
 	// timeout is the deadline of one call. It doubles when every peer has failed in turn, and halves after a quick answer.
 	timeout, leastTimeout time.Duration
 	failures              int
@@ -36,7 +43,7 @@ type copier struct {
 }
 
 func (r *Replica) newCopier(peers []peerapi.PeerClient, pass *peerapi.Pass, timeout time.Duration, safe func() uint64) *copier {
-	c := &copier{r: r, peers: peers, pass: pass, safe: safe, timeout: timeout, leastTimeout: timeout}
+	c := &copier{r: r, peers: peers, pass: pass, safe: safe, timeout: timeout, leastTimeout: timeout, rested: make([]time.Time, len(peers))}
 	c.source = rand.IntN(len(peers)) //nolint:gosec // It only spreads the load.
 	c.nextSource()
 	return c
@@ -49,25 +56,29 @@ func (c *copier) nextSource() {
 }
 
 // step copies one chunk towards the target, and returns the slot that it asked.
-// It moves on to another peer after a failure, or a reply that was slow.
+// After a failure it moves on to the next peer, and otherwise to the one whose rest ends first.
 func (c *copier) step(ctx context.Context, target ledger.Target) (slot int, err error) {
 	slot, began := c.source, time.Now()
-	err = c.copyChunk(ctx, target)
-	slow := time.Since(began) > c.timeout/2
-	if err == nil {
-		if c.failures = 0; time.Since(began) < c.timeout/8 {
-			c.timeout = max(c.timeout/2, c.leastTimeout)
-		}
-		_, err = c.r.ledger.CatchUp(ctx)
-	} else {
-		if c.failures++; slow && c.failures >= len(c.peers)/2 {
+	if err = c.copyChunk(ctx, target); err != nil {
+		if c.failures++; time.Since(began) > c.timeout/2 && c.failures >= len(c.peers)/2 {
 			c.timeout = min(2*c.timeout, maxCopyTimeout)
 		}
 		sleep(ctx, min(time.Millisecond<<min(c.failures, 16), c.r.config.ElectionTimeout/2))
 	}
-	if err != nil || slow {
+	took := time.Since(began)
+	if c.rested[slot] = time.Now().Add(restFactor * took); err != nil {
 		c.nextSource()
+		return slot, err
 	}
+	if c.failures = 0; took < c.timeout/8 {
+		c.timeout = max(c.timeout/2, c.leastTimeout)
+	}
+	for other, peer := range c.peers {
+		if peer != nil && c.rested[other].Before(c.rested[c.source]) {
+			c.source = other
+		}
+	}
+	_, err = c.r.ledger.CatchUp(ctx)
 	return slot, err
 }
 

@@ -40,6 +40,8 @@ type ordering struct {
 	leader int
 	// held is the size of the ledger that the rules were told of last.
 	held uint64
+	// fetching is the size that the fetcher was last woken for.
+	fetching uint64
 	// unsettled are the applied entries that wait for a certificate, oldest first.
 	unsettled []ledger.End
 	// cramped is set while blocks wait for the rules to make room.
@@ -134,6 +136,10 @@ func (o *ordering) review() {
 		if o.leader == o.slot {
 			o.toPropose.raise()
 		}
+	}
+	if wanted, _ := o.rules.Wanted(); wanted.Size > o.fetching && o.rules.Lagging() {
+		o.fetching = wanted.Size
+		o.toFetch.raise()
 	}
 	if o.cramped && o.rules.Room() >= mostRecordsOfBlock {
 		o.cramped = false

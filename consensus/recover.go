@@ -178,10 +178,10 @@ func (r *Replica) progress() store.Progress {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	rank := rankOf(r.roster)
-	// The ledger is cut back for a new view as for a new epoch, so the two count together.
+	// The ledger is cut back within an epoch as for a new one, so the two count together.
 	stage := rank.Epoch
 	if r.roster != nil && r.roster.Semantics >= agreement.ViewSemantics {
-		stage = rank.Epoch<<32 + r.promised.Running.View
+		stage = rank.Epoch<<32 + r.promised.Cuts()
 	}
 	return store.Progress{rank.Delegation, stage, r.store.Head().Size, r.promised.Lock.Size}
 }

@@ -113,7 +113,7 @@ func (e *epoch) keepPromises() {
 			e.noteChange(before, promise)
 			rules.Synced(promise)
 		})
-		if promise.Running.View != before.Running.View && e.startOrdering(promise.Running) != nil {
+		if promise.Cuts() != before.Cuts() && e.startOrdering(promise.Running) != nil {
 			return
 		}
 	}
@@ -129,7 +129,7 @@ func (e *epoch) store(before, promise agreement.Promise) error {
 	switch {
 	case promise.Views == before.Views:
 		return nil
-	case promise.Running.View == before.Running.View:
+	case promise.Cuts() == before.Cuts():
 		return r.promise(metaViews, promise.Encode())
 	}
 	views, err := proto.Marshal(promise.Encode())
@@ -150,5 +150,7 @@ func (e *epoch) noteChange(before, promise agreement.Promise) {
 	if start := promise.Running; start.View != before.Running.View {
 		e.r.metrics.views.Inc()
 		logger.Info("view started", "epoch", e.roster.Epoch, "view", start.View, "leader", e.roster.LeaderOf(start.View), "base", start.Base.Size, "first", start.First)
+	} else if promise.Cuts() != before.Cuts() {
+		logger.Warn("withdrawn from the view: a quorum has signed another ledger than this broker's", "epoch", e.roster.Epoch, "view", start.View)
 	}
 }

@@ -1008,6 +1008,7 @@ type ViewPromises struct {
 	Running       *ViewStart             `protobuf:"bytes,5,opt,name=running,proto3" json:"running,omitempty"`
 	Spent         uint64                 `protobuf:"varint,6,opt,name=spent,proto3" json:"spent,omitempty"`
 	Escrow        *Escrow                `protobuf:"bytes,7,opt,name=escrow,proto3" json:"escrow,omitempty"`
+	Withdrawn     uint64                 `protobuf:"varint,8,opt,name=withdrawn,proto3" json:"withdrawn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1089,6 +1090,13 @@ func (x *ViewPromises) GetEscrow() *Escrow {
 		return x.Escrow
 	}
 	return nil
+}
+
+func (x *ViewPromises) GetWithdrawn() uint64 {
+	if x != nil {
+		return x.Withdrawn
+	}
+	return 0
 }
 
 // A SealedRoster is of no use until f+1 members give up their shares of the key to its signature.
@@ -1973,7 +1981,7 @@ const file_tocsin_peer_v1_peer_proto_rawDesc = "" +
 	"\aanswers\x18\x02 \x03(\v2\x16.tocsin.peer.v1.AnswerR\aanswers\x12+\n" +
 	"\x05claim\x18\x03 \x01(\v2\x15.tocsin.peer.v1.ClaimR\x05claim\x12\x1d\n" +
 	"\n" +
-	"first_size\x18\x04 \x01(\x04R\tfirstSize\"\x9f\x02\n" +
+	"first_size\x18\x04 \x01(\x04R\tfirstSize\"\xbd\x02\n" +
 	"\fViewPromises\x12\x12\n" +
 	"\x04wish\x18\x01 \x01(\x04R\x04wish\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\x04R\x06target\x125\n" +
@@ -1981,7 +1989,8 @@ const file_tocsin_peer_v1_peer_proto_rawDesc = "" +
 	"\x06chosen\x18\x04 \x01(\v2\x19.tocsin.peer.v1.ViewStartR\x06chosen\x123\n" +
 	"\arunning\x18\x05 \x01(\v2\x19.tocsin.peer.v1.ViewStartR\arunning\x12\x14\n" +
 	"\x05spent\x18\x06 \x01(\x04R\x05spent\x12.\n" +
-	"\x06escrow\x18\a \x01(\v2\x16.tocsin.peer.v1.EscrowR\x06escrow\"p\n" +
+	"\x06escrow\x18\a \x01(\v2\x16.tocsin.peer.v1.EscrowR\x06escrow\x12\x1c\n" +
+	"\twithdrawn\x18\b \x01(\x04R\twithdrawn\"p\n" +
 	"\fSealedRoster\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12)\n" +
 	"\x10sealed_signature\x18\x02 \x01(\fR\x0fsealedSignature\x12!\n" +

@@ -33,7 +33,7 @@ type viewState struct {
 	forked bool
 }
 
-// enterView is called when the ledger has been cut back for a new view, or after a restart.
+// enterView is called when the ledger has been cut back, or after a restart.
 func (m *Member) enterView() {
 	m.view, m.reach = viewState{tally: newTally(m)}, 0
 	m.view.tally.addQuorum(0, Witness, m.stored.Lock.Wire)
@@ -57,7 +57,7 @@ func (m *Member) Held(ledger signing.Tree, view uint64) {
 
 // Room returns how many records may be added from the leader's blocks now.
 func (m *Member) Room() uint64 {
-	if !m.inView() {
+	if !m.inView() || m.decided.withdrawn() {
 		return 0
 	}
 	return m.limit() - min(m.limit(), m.view.held.Size)
@@ -77,8 +77,9 @@ func (m *Member) certify() {
 	if m.inView() {
 		for _, ledger := range v.open {
 			if ledger.Size > v.witnessed && ledger.Size <= m.limit() {
-				v.witnessed = ledger.Size
-				m.vote(Witness, ledger)
+				if v.witnessed = ledger.Size; !m.decided.withdrawn() {
+					m.vote(Witness, ledger)
+				}
 			}
 		}
 		if lock := v.tally.within(Witness, v.held.Size); lock.Size > m.decided.Lock.Size && m.holds(lock) {
@@ -115,7 +116,7 @@ func (m *Member) holds(quorum Quorum) bool {
 }
 
 func (m *Member) vote(kind Kind, ledger signing.Tree) {
-	// An earlier view may have had this member's signature for another ledger of this size.
+	// The member may have signed for another ledger of this size, and taken that back.
 	if ledger.Size <= m.stored.Spent {
 		return
 	}

@@ -62,16 +62,6 @@ func (m *Member) OpenVotes(perSlot int) []*peerapi.Vote {
 	return m.view.tally.open(m.certified.Size, perSlot)
 }
 
-// Forked says that the certified ledger does not extend this member's. Only a new view or epoch mends that.
-func (m *Member) Forked() {
-	if m.view.forked = true; m.inView() {
-		m.object(Forking)
-	}
-}
-
-// Lagging reports whether the owner should fetch the wanted ledger, since the leader's blocks do not bring it.
-func (m *Member) Lagging() bool { return m.conduct.lagging }
-
 // KeepsUp reports whether the member is in touch with a quorum, and holds all that it knows to be certified.
 func (m *Member) KeepsUp() bool { return m.inTouch() && m.view.held.Size >= max(1, m.Known().Size) }
 

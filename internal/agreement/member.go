@@ -102,6 +102,7 @@ func (m *Member) act() {
 		m.changeView()
 	}
 	m.certify()
+	m.informOutcasts()
 }
 
 // Running returns the start of the view that the ledger is in.

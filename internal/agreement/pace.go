@@ -208,6 +208,9 @@ func (m *Member) watchLeader() {
 		m.change.began = m.now
 	case !m.audible(leader) && (missed || m.now-m.change.began > audibleTicks*m.Timeout/2):
 		m.object(Silent)
+	case m.decided.withdrawn() && m.inView():
+		// It may have restarted since it objected.
+		m.object(Forking)
 	case m.forgers[leader]:
 		m.object(Misbehaving)
 	case m.decided.Target != m.decided.Running.View && m.now-m.change.began > m.Timeout+m.allowance():

@@ -23,8 +23,10 @@ type Views struct {
 	// Accepted is the latest start that it has accepted, Chosen the latest that a quorum
 	// has accepted, and Running the latest that a quorum has confirmed.
 	Accepted, Chosen, Running Start
-	// Spent is the greatest size that it may have signed for in views before Running.
+	// Spent is the greatest size that it may have signed for before its ledger was last cut back.
 	Spent uint64
+	// Withdrawn is one more than the last view that it has withdrawn from (outcast.go).
+	Withdrawn uint64
 	// Escrow is that of a handover which it has accepted since Running began, if any.
 	Escrow *peerapi.Escrow
 }
@@ -32,10 +34,21 @@ type Views struct {
 // Claim returns how far the member has got.
 func (p Promise) Claim() Claim { return Claim{p.Chosen, p.Lock} }
 
+// Cuts counts up each time that the ledger is cut back: for a new view, and on withdrawing from one.
+func (v Views) Cuts() uint64 {
+	if v.withdrawn() {
+		return 2*v.Running.View + 1
+	}
+	return 2 * v.Running.View
+}
+
+func (v Views) withdrawn() bool { return v.Withdrawn > v.Running.View }
+
 // Encode returns what to store.
 func (v Views) Encode() *peerapi.ViewPromises {
 	return &peerapi.ViewPromises{
-		Wish: v.Wish, Target: v.Target, Accepted: v.Accepted.Wire, Chosen: v.Chosen.Wire, Running: v.Running.Wire, Spent: v.Spent, Escrow: v.Escrow,
+		Wish: v.Wish, Target: v.Target, Accepted: v.Accepted.Wire, Chosen: v.Chosen.Wire, Running: v.Running.Wire, Spent: v.Spent,
+		Withdrawn: v.Withdrawn, Escrow: v.Escrow,
 	}
 }
 
@@ -52,7 +65,7 @@ func (r Roster) Recall(lock *api.Quorum, views *peerapi.ViewPromises) (Promise, 
 	accepted, _ := r.parseStart(views.GetAccepted())
 	return Promise{claim.Lock, Views{
 		Wish: views.GetWish(), Target: views.GetTarget(), Accepted: accepted, Chosen: claim.Start, Running: running, Spent: views.GetSpent(),
-		Escrow: views.GetEscrow(),
+		Withdrawn: views.GetWithdrawn(), Escrow: views.GetEscrow(),
 	}}, errors.Join(claimErr, runningErr)
 }
 
@@ -73,7 +86,7 @@ func (m *Member) Synced(promise Promise) {
 	m.pace.sync.add(m.now - m.pace.syncingSince)
 	before := m.stored
 	m.stored = promise
-	if promise.Running.View != before.Running.View {
+	if promise.Cuts() != before.Cuts() {
 		m.enterView()
 	}
 	if promise.Views != before.Views {

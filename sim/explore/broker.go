@@ -47,6 +47,8 @@ type memory struct {
 	offered                             *ledger
 	storing, writing, fetching, sending bool
 	alarmAt                             time.Duration
+	// chased is the size that it has last set out to fetch without waiting for a tick.
+	chased uint64
 	// objectedTo is one more than the last view that it was seen to object to.
 	objectedTo uint64
 	// connected holds the peers that have had a first update.
@@ -149,6 +151,7 @@ func (b *broker) react() {
 		if !b.isFace {
 			b.judge.shows(b, certificate)
 			b.answerChallenges()
+			b.expectOfAll(b.shown)
 			b.checkRound()
 		}
 	}
@@ -160,6 +163,10 @@ func (b *broker) react() {
 	b.store()
 	b.order()
 	b.grow()
+	if wanted, _ := b.core.Wanted(); wanted.Size > b.chased && !b.fetching && b.core.Lagging() {
+		b.chased = wanted.Size
+		b.fetch()
+	}
 	b.send()
 	if alarm := b.core.Alarm(); alarm != 0 && (b.alarmAt <= b.now || b.now+alarm < b.alarmAt) {
 		b.alarmAt = b.now + alarm
@@ -183,7 +190,7 @@ func (b *broker) store() {
 		if !b.isFace {
 			b.judge.stores(b, &before, &promise)
 		}
-		entering := promise.Running.View != before.Running.View
+		entering := promise.Cuts() != before.Cuts()
 		if entering {
 			b.cutBack()
 		}
@@ -210,12 +217,13 @@ func (b *broker) cutBack() {
 	if b.ledger.startsWith(start.Base) {
 		b.floor = longer(b.floor, b.find(start.Base))
 	}
-	b.ledger, b.offered, b.inbox = b.floor, nil, 0
+	b.ledger, b.offered, b.inbox, b.chased = b.floor, nil, 0, 0
 	if !b.isFace {
 		b.note("%v runs view %d under %d, and keeps %v of %v", b, start.View, b.leaderOf(start.View), b.ledger, before)
 		b.reachIf(b.ledger != before, rolledBack)
 		b.reachIf(b.promise.Spent >= start.First, voteWithheld)
-		b.judge.entered(b)
+		b.reachIf(b.promise.Withdrawn > start.View, withdrew)
+		b.judge.cutBack(b)
 	}
 }
 
@@ -234,13 +242,13 @@ func (b *broker) grow() {
 		b.reachIf(room > 0, windowFilled)
 		return
 	}
-	view := start.View
+	view, cuts := start.View, b.promise.Cuts()
 	b.writing = true
 	b.core.Working()
 	b.later(b.diskDelay(), func() {
 		b.writing = false
 		b.core.Worked(1, false)
-		if b.ledger == from && b.promise.Running.View == view {
+		if b.ledger == from && b.promise.Cuts() == cuts {
 			b.ledger = next
 			b.core.Held(next.Tree, view)
 		}
@@ -253,12 +261,12 @@ func (b *broker) fetch() {
 	if b.fetching || tree.Size <= b.ledger.Size {
 		return
 	}
-	wanted, view := b.find(tree), b.promise.Running.View
+	wanted, view, cuts := b.find(tree), b.promise.Running.View, b.promise.Cuts()
 	b.fetching = true
 	b.later(b.latency()+b.latency()+b.diskDelay(), func() {
 		b.fetching = false
 		switch {
-		case b.promise.Running.View != view || wanted.Size <= b.ledger.Size || !b.canFetch(wanted):
+		case b.promise.Cuts() != cuts || wanted.Size <= b.ledger.Size || !b.canFetch(wanted):
 		case !wanted.startsWith(b.ledger.Tree):
 			b.note("%v cannot fetch %v on top of %v", b, wanted, b.ledger)
 			b.core.Forked()

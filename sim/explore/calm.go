@@ -16,9 +16,11 @@ import (
 // all that was owed when the round began. A siege is a long calm, which shows whether leaders can stay in office.
 
 const (
-	// roundTimeouts bounds a round. A member that is mistreated alone may have to
+	// roundTimeouts bounds a round. A member whose own requests are ignored may have to
 	// wait 25 timeouts to be backed, and that again for each liar that leads next.
 	roundTimeouts = 30
+	// trailTimeouts bounds how long an honest member trails another. Readers may need it, so it cannot wait to be backed.
+	trailTimeouts = 12
 	siegeTimeouts = 60
 	siegeOneIn    = 40
 	// shortTerm is the least time in office that counts as having had it.
@@ -86,6 +88,20 @@ func (w *world) beginRound() {
 		}
 	})
 	w.checkRound()
+}
+
+// expectOfAll is called when an honest member shows a ledger.
+func (w *world) expectOfAll(shown *ledger) {
+	if w.weather.stormy || !w.roster.HasViews() {
+		return
+	}
+	w.after(trailTimeouts*timeout, func() {
+		for _, b := range w.honest {
+			if b.shown.Size < shown.Size && w.judge.successor == nil && !b.isWedged {
+				w.fail("nobody trails", "%v does not show %v, which another did %v ago: %s", b, shown, trailTimeouts*timeout, w.standing())
+			}
+		}
+	})
 }
 
 func (w *world) standing() string {

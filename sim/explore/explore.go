@@ -111,6 +111,7 @@ const (
 	startAbandoned
 	startsSplit
 	rolledBack
+	withdrew
 	baseFetched
 	laterViewFetched
 	crashedMidChange
@@ -137,7 +138,7 @@ const (
 var stateNames = [...]string{
 	sevenBrokers: "seven_brokers", withoutViews: "semantics_1", viewChanged: "view_changed", threeViewChanges: "three_view_changes",
 	liarLed: "liar_led", ledgersForked: "ledgers_forked", lockAbandoned: "lock_abandoned", startAbandoned: "start_abandoned",
-	startsSplit: "starts_split", rolledBack: "rolled_back", baseFetched: "base_fetched", laterViewFetched: "later_view_fetched",
+	startsSplit: "starts_split", rolledBack: "rolled_back", withdrew: "withdrew", baseFetched: "base_fetched", laterViewFetched: "later_view_fetched",
 	crashedMidChange: "crashed_mid_change", crashedUnsynced: "crashed_unsynced", windowFilled: "window_filled", voteWithheld: "size_spent",
 	privateCertificate: "private_certificate", freshnessWaited: "freshness_waited", liarProven: "liar_proven", forgerCaught: "forger_caught",
 	loneObjection: "lone_objection", wedged: "wedged", wedgedMidChange: "wedged_mid_change", besieged: "besieged",

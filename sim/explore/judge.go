@@ -265,7 +265,17 @@ func (j *judge) checkNextBase() {
 	j.checkHeld(j.nextBase)
 }
 
-// entered is called when a member has cut its ledger back for a view.
+// cutBack is called when a member has taken records back.
+func (j *judge) cutBack(b *broker) {
+	if !b.ledger.startsWith(b.shown.Tree) {
+		j.fail("shown is certified", "%v cuts its ledger back to %v, having shown %v", b, b.ledger, b.shown)
+	}
+	if b.promise.Withdrawn <= b.promise.Running.View {
+		j.entered(b)
+	}
+	j.checkBasesHeld()
+}
+
 func (j *judge) entered(b *broker) {
 	running := b.promise.Running
 	s := j.startOf(running.View, j.find(running.Base), running.First, j.successors[running.Successor])
@@ -274,9 +284,6 @@ func (j *judge) entered(b *broker) {
 	}
 	if s.successor != nil {
 		j.fail("one roster", "%v runs %v", b, s)
-	}
-	if !b.ledger.startsWith(b.shown.Tree) {
-		j.fail("shown is certified", "%v cuts its ledger back to %v, having shown %v", b, b.ledger, b.shown)
 	}
 	if s.view > j.view {
 		j.leaderChanged(j.view)
@@ -292,7 +299,6 @@ func (j *judge) entered(b *broker) {
 			j.reachIf(earlier.successor != nil, handoverDropped)
 		}
 	}
-	j.checkBasesHeld()
 }
 
 // shows is called when a member gives its clients a new certificate.

@@ -214,7 +214,7 @@ func (l *Ledger) Rebase(base signing.Tree, certified uint64, sameDelegation bool
 	return l.cutTo(next, values)
 }
 
-// StartView is Rebase for a new view. The bases of one epoch's views only ever grow, and
+// StartView is Rebase for a new view, or one that the broker withdraws from. The bases of one epoch's views only ever grow, and
 // certified records beyond this one are of this view or a later one, so they all stay.
 func (l *Ledger) StartView(base signing.Tree, certified uint64, values map[string][]byte) error {
 	l.mu.Lock()

@@ -5,7 +5,7 @@ import "slices"
 // exploring is the explorer's test. The other names are of tests in the packages that are patched.
 const exploring = "TestTheRulesKeepTheirPromises"
 
-var bugs = slices.Concat(certifying, counting, claiming, changing, handingOver, wishing, pacing, repeating, accusing)
+var bugs = slices.Concat(certifying, counting, claiming, changing, handingOver, wishing, following, pacing, repeating, accusing)
 
 var certifying = []bug{
 	plant("signs after leaving the view", exploring, condition("if «m.inView()» {\n\t\tfor _, ledger", "true")),
@@ -14,7 +14,7 @@ var certifying = []bug{
 	plant("witnesses beyond the window", "TestTheWindowBoundsWhatIsWitnessed", condition("ledger.Size <= m.limit()", "true")),
 	plant("moves the window before the lock is stored", "TestTheWindowBoundsWhatIsWitnessed", value("First-1, «m.stored.Lock.Size»", "m.decided.Lock.Size")),
 	plant("has no window", exploring, condition("if «!m.Roster.HasViews()» {\n\t\treturn ^uint64(0)", "true")),
-	plant("takes blocks between views", "TestNoBlocksAreTakenBetweenViews", condition("if «!m.inView()» {\n\t\treturn 0", "false")),
+	plant("takes blocks between views", "TestNoBlocksAreTakenBetweenViews", condition("if «!m.inView()» || m.decided.withdrawn()", "false")),
 	plant("commits to a ledger that it lacks", exploring, condition("m.holds(lock)", "true")),
 	plant("commits before the lock is stored", exploring, value("lock := «m.stored.Lock»; lock.Size > v.committed", "m.decided.Lock")),
 	plant("shows a lock", exploring, value("within(«Commit», v.held.Size)", "Witness")),
@@ -27,7 +27,7 @@ var certifying = []bug{
 	plant("requires only what is certified", exploring, value("return max(«m.stored.Lock.Size», m.Roster.Base.Size)", "m.certified.Size")),
 	plant("forgets its lock in a new view", exploring, statement("m.moveTo(confirmed.View)", "m.moveTo(confirmed.View); m.decided.Lock = Quorum{}")),
 	plant("does not want the base", exploring, value("return «m.stored.Running.Base», false", "m.Roster.Base")),
-	plant("never lags", exploring, condition("return «m.conduct.lagging»", "false")),
+	plant("never lags", exploring, condition("return «m.view.held.Size < wanted.Size» &&", "false")),
 	plant("trails for good while it moves", "TestAMemberThatTrailsFetches", condition("c.ticks-c.chasedSince >= lagTicks", "false")),
 }
 
@@ -178,12 +178,23 @@ var repeating = []bug{
 	plant("sends no heartbeats", exploring, condition("m.conduct.ticks%heartbeatTicks == 0", "false")),
 }
 
+var following = []bug{
+	plant("stays on a fork", exploring, condition("leader := m.Leader(); «leader != 0» && leader != m.Slot && !m.decided", "false")),
+	plant("withdraws from its own view", "TestALeaderDoesNotWithdraw", condition("«leader != m.Slot» && !m.decided.withdrawn()", "true")),
+	plant("forgets what it signed on a fork", "TestAForkedMemberWitnessesNoMoreInItsView", value("m.decided.Running.View+1, «m.ownReach()»", "m.decided.Spent")),
+	plant("witnesses after it has withdrawn", "TestAForkedMemberWitnessesNoMoreInItsView", condition("v.witnessed = ledger.Size; «!m.decided.withdrawn()»", "true")),
+	plant("takes blocks after it has withdrawn", "TestAForkedMemberWitnessesNoMoreInItsView", condition("!m.inView() || «m.decided.withdrawn()»", "false")),
+	plant("forgets in a restart why it withdrew", "TestAForkedMemberWitnessesNoMoreInItsView", condition("m.decided.withdrawn() && m.inView()", "false")),
+	plant("lets an outcast wait for certificates", "TestAnOutcastHearsOfEachCertificateAndFetchesAtOnce", condition("p.due || «m.isOutcast(slot)»", "false")),
+	plant("waits for a tick to fetch as an outcast", "TestAnOutcastHearsOfEachCertificateAndFetchesAtOnce", condition("m.isOutcast(m.Slot)", "false")),
+}
+
 var accusing = []bug{
 	plant("accuses the leader on the word of f", exploring, condition("against > t.Roster.Faults()", "against >= t.Roster.Faults()")),
 	plant("accuses the leader on relayed votes", "TestOnlyVotesOfThisViewAccuseItsLeader", condition("!v.relayed", "true")),
 	plant("accuses the leader on a quorum alone", "TestOnlyVotesOfThisViewAccuseItsLeader", condition("m.view.forked && «leader == 0»", "true")),
 	plant("does not accuse a forking leader", "TestOnlyVotesOfThisViewAccuseItsLeader", condition("against > t.Roster.Faults()", "false")),
-	plant("stays with a leader that forked it", "TestOnlyVotesOfThisViewAccuseItsLeader", condition("m.view.forked = true; «m.inView()»", "false")),
+	plant("stays with a leader that forked it", "TestOnlyVotesOfThisViewAccuseItsLeader", condition("m.view.forked = true; «!m.inView()»", "true")),
 	plant("takes two rounds for two roots", exploring, condition("earlier.ledger.Root != v.ledger.Root", "earlier.ledger.Root != v.ledger.Root || earlier.kind != v.kind")),
 	plant("proves with unverified votes", "TestAProofHoldsOnlyVerifiedVotes", condition("t.verify(slot, first) && t.verify(slot, second)", "true")),
 	plant("proves nothing", "TestACertificateExposesAMemberThatSignedTwoLedgers", statement("t.prove(slot, earlier, v)", "")),
