@@ -68,7 +68,11 @@ func (l *logStore) StoreLogs(logs []*raft.Log) error {
 	for i, entry := range logs {
 		entries[i] = store.LogEntry{Term: entry.Term, Block: entry.Data}
 	}
-	if err := l.s.Log.Append(entries); err != nil {
+	var apply func()
+	if last := logs[len(logs)-1]; l.s.Eager {
+		apply = func() { l.commit(last.Index, last.Term) }
+	}
+	if err := l.s.Log.Append(entries, apply); err != nil {
 		l.s.cancel()
 		return err
 	}
@@ -80,9 +84,7 @@ func (l *logStore) StoreLogs(logs []*raft.Log) error {
 		}
 	}
 	l.mu.Unlock()
-	if last := logs[len(logs)-1]; l.s.Eager {
-		l.commit(last.Index, last.Term)
-	} else {
+	if !l.s.Eager {
 		l.expect(0, 0)
 	}
 	return nil

@@ -114,7 +114,9 @@ func (l *Log) Read(index uint64) (LogEntry, error) {
 }
 
 // Append adds entries after the last and syncs them.
-func (l *Log) Append(entries []LogEntry) error {
+//
+// If apply is set, it is called as soon as they can be read, and is to have their records written. One sync then does for both.
+func (l *Log) Append(entries []LogEntry, apply func()) error {
 	last := l.Last()
 	previous, err := l.stored(last)
 	if err != nil {
@@ -131,7 +133,7 @@ func (l *Log) Append(entries []LogEntry) error {
 	if err := l.store.spill(payloads, forLog); err != nil {
 		return err
 	}
-	err = l.store.write(pebble.Sync, func(b *pebble.Batch) {
+	err = l.store.write(&pebble.WriteOptions{Sync: apply == nil}, func(b *pebble.Batch) {
 		for i, entry := range added {
 			value := binary.AppendUvarint(binary.AppendUvarint(nil, entry.term), entry.total)
 			set(b, numbered(keyLog, last+1+uint64(i)), entry.block.appendTo(value))
@@ -140,15 +142,22 @@ func (l *Log) Append(entries []LogEntry) error {
 	if err != nil {
 		return err
 	}
+	if l.remember(added); apply == nil {
+		return nil
+	}
+	return l.store.shareSync(apply)
+}
+
+func (l *Log) remember(added []storedEntry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	total := added[len(added)-1].total
 	l.last += uint64(len(added))
 	l.recent = append(l.recent, added...)
 	for len(l.recent) > cachedLogEntries || total-l.recent[0].total > cachedLogBytes {
 		l.recent[0] = storedEntry{}
 		l.recent = l.recent[1:]
 	}
-	return nil
 }
 
 // Truncate drops the entries from index on, which must be above 1.

@@ -60,6 +60,8 @@ type Store struct {
 	life   sync.RWMutex
 	closed bool
 
+	// nextSync is set while the Raft log waits for a sync.
+	nextSync atomic.Pointer[sharedSync]
 	// cuts is odd while records are being taken back.
 	cuts atomic.Uint64
 	// sharing belongs to the ledger's writer.
@@ -254,14 +256,6 @@ func (s *Store) scan(lower, upper []byte, visit func(key, value []byte) bool) er
 			ok = iterator.Next()
 		}
 		return iterator.Close()
-	})
-}
-
-func (s *Store) write(durability *pebble.WriteOptions, fill func(*pebble.Batch)) error {
-	return s.use(func() error {
-		batch := s.db.NewBatch()
-		fill(batch)
-		return errors.Join(batch.Commit(durability), batch.Close())
 	})
 }
 

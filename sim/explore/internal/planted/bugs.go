@@ -179,7 +179,7 @@ var repeating = []bug{
 }
 
 var following = []bug{
-	plant("stays on a fork", exploring, condition("leader := m.Leader(); «leader != 0» && leader != m.Slot && !m.decided", "false")),
+	plant("stays on a fork", "TestAForkedMemberWitnessesNoMoreInItsView", condition("leader := m.Leader(); «leader != 0» && leader != m.Slot && !m.decided", "false")),
 	plant("withdraws from its own view", "TestALeaderDoesNotWithdraw", condition("«leader != m.Slot» && !m.decided.withdrawn()", "true")),
 	plant("forgets what it signed on a fork", "TestAForkedMemberWitnessesNoMoreInItsView", value("m.decided.Running.View+1, «m.ownReach()»", "m.decided.Spent")),
 	plant("witnesses after it has withdrawn", "TestAForkedMemberWitnessesNoMoreInItsView", condition("v.witnessed = ledger.Size; «!m.decided.withdrawn()»", "true")),
