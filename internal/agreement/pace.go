@@ -12,7 +12,7 @@ import (
 // requests by serving its own quickly. So honest leaders lose their office now and then too, which costs little.
 
 const (
-	// From one member to a certificate there are two round trips, two syncs of the log, a block's work and the sync
+	// From one member to a certificate there are two round trips, two syncs of a block, a block's work and the sync
 	// of a lock. The allowance is about twice that, since a request may have to wait for the block before it.
 	allowedRoundTrips = 4
 	allowedSyncs      = 5

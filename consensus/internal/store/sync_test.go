@@ -1,0 +1,39 @@
+package store
+
+import (
+	"sync"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+func TestAnEntryThatSharesASyncSurvivesAPowerCut(t *testing.T) {
+	for name, leavesRecord := range map[string]bool{"with a record": true, "alone": false} {
+		t.Run(name, func(t *testing.T) {
+			disk := vfs.NewCrashableMem()
+			s := open(t, disk)
+			defer s.Close()
+			log, err := s.OpenLog()
+			check(t, err)
+			var applying sync.WaitGroup
+			defer applying.Wait()
+			check(t, log.Append([]LogEntry{{Term: 2, Block: []byte("block")}}, func() {
+				applying.Go(func() {
+					if entry, err := log.Read(2); err != nil {
+						t.Error(err)
+					} else if leavesRecord {
+						batch := s.Extend()
+						batch.Append(entry.Block, nil, Place{}, nil)
+						_ = batch.Commit() // Append reports it too.
+					}
+				})
+			}))
+			after := open(t, disk.CrashClone(vfs.CrashCloneCfg{}))
+			defer after.Close()
+			log, err = after.OpenLog()
+			if check(t, err); log.Last() != 2 {
+				t.Error("the entry was acknowledged, and is lost")
+			}
+		})
+	}
+}
