@@ -51,6 +51,12 @@ func (r *reader) echo() (answered *challenge, replaying bool) {
 
 // awaitSize gives the readers' horizon a moment to reach a size.
 func (x *readerIndex) awaitSize(ctx context.Context, size uint64) {
+	x.mu.Lock()
+	reached := x.horizon.Size >= size
+	x.mu.Unlock()
+	if reached {
+		return
+	}
 	w := &waiter{signal: make(chan struct{}, 1)}
 	defer x.resume(w)
 	ctx, cancel := context.WithTimeout(ctx, rollPatience)
