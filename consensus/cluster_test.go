@@ -27,6 +27,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/consensus/internal/wire"
 	"github.com/tocsin/tocsin/internal/agreement"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -52,6 +53,9 @@ type testCluster struct {
 	drop atomic.Pointer[func(to *broker, message any) bool]
 	// forge, if set, may answer a call in a broker's place. It returns nil to leave that to the broker.
 	forge atomic.Pointer[func(to *broker, request any) any]
+	// rewrite, if set, may alter an update, and is told who sent it.
+	rewrite atomic.Pointer[func(from signing.Hash, to *broker, update *peerapi.Update)]
+	timeout time.Duration
 
 	key      *signing.PrivateKey
 	stream   signing.StreamID
@@ -97,6 +101,7 @@ type shape struct {
 	size      int
 	semantics uint32
 	retention *api.Retention
+	timeout   time.Duration
 }
 
 // virtually runs a test in virtual time, so that the machine's load changes nothing.
@@ -112,6 +117,7 @@ func virtually(t *testing.T, of shape, test func(*testing.T, *testCluster)) {
 func startCluster(t *testing.T, of shape) *testCluster {
 	size := cmp.Or(of.size, 4)
 	c := &testCluster{t: t, semantics: cmp.Or(of.semantics, agreement.ViewSemantics), retention: of.retention, key: signing.GenerateKey(), stream: signing.NewStreamID(time.Now())}
+	c.timeout = cmp.Or(of.timeout, electionTimeout)
 	c.root = must(signing.NewRoot(time.Now()))(t)
 	var slots []string
 	for range size {
@@ -181,7 +187,7 @@ func (b *broker) open() (*consensus.Replica, error) {
 	b.machine = &digestMachine{retention: c.retention}
 	return consensus.Open(consensus.Config{
 		Cluster: c.cluster, Slot: b.slot, Instance: b.name, Token: []byte(b.name), Dir: "data", Listener: listener,
-		Machine: b.machine, Semantics: 2, ElectionTimeout: electionTimeout,
+		Machine: b.machine, Semantics: 2, ElectionTimeout: c.timeout,
 		Logger: slog.New(slog.NewTextHandler(c.t.Output(), &slog.HandlerOptions{Level: slog.LevelDebug})).With("broker", b.name),
 		Seams: consensus.Seams{
 			FS:            meteredFS{b.disk, &b.full},
@@ -229,6 +235,9 @@ type lossyStream struct {
 func (s lossyStream) RecvMsg(message any) error {
 	for {
 		if err := s.ServerStream.RecvMsg(message); err != nil || !s.to.drops(message) {
+			if update, ok := message.(*peerapi.Update); ok && err == nil && s.to.c.rewrite.Load() != nil {
+				(*s.to.c.rewrite.Load())(signing.TLSKeyOf(wire.Caller(s.Context())), s.to, update)
+			}
 			return err
 		}
 		proto.Reset(message.(proto.Message))

@@ -28,16 +28,16 @@ func TestAMemberThatIsNotBackedFollowsTheOthers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			virtually(t, shape{}, func(t *testing.T, c *testCluster) {
 				c.underWay()
-				honest, liar, victim := c.members[0], c.members[2], c.members[3]
+				honest, liar, victim := c.members[0], c.members[1], c.members[3]
 				var fetchesFromLiar atomic.Int64
-				// The victim spends its grudges on the leaders of views 0 and 1. The liar leads view 2, and is slow to help it.
+				// The victim has cut the tenure of view 0 short, so it must wait. The liar leads view 1, and is slow to help it.
 				c.dropping(func(to *broker, message any) bool {
 					switch typed := message.(type) {
 					case *peerapi.AppendRequest:
-						return to == victim && (typed.View <= 1 || mistreat(typed))
+						return to == victim && (typed.View == 0 || mistreat(typed))
 					case *peerapi.Update:
 						time.Sleep(time.Millisecond)
-						return to == victim && typed.View == 2 && len(typed.Votes) > 0 && int(typed.Votes[0].Slot) == liar.slot
+						return to == victim && typed.View == 1 && len(typed.Votes) > 0 && int(typed.Votes[0].Slot) == liar.slot
 					case *peerapi.FetchRequest:
 						if to == liar {
 							fetchesFromLiar.Add(1)
@@ -46,21 +46,21 @@ func TestAMemberThatIsNotBackedFollowsTheOthers(t *testing.T) {
 					}
 					return false
 				})
-				for victim.view() <= 1 {
+				for victim.view() == 0 {
 					victim.publish(1, 10)
 				}
 				expectToFollow := func() {
 					t.Helper()
-					for began := time.Now(); time.Since(began) < 3*electionTimeout; {
+					for began := time.Now(); time.Since(began) < 2*electionTimeout; {
 						victim.await(honest.publish(1, 10)...)
 					}
 					fetchesFromLiar.Store(0)
-					within(t, 4, func() {
-						for range 30 {
+					within(t, 2.5, func() {
+						for range 20 {
 							victim.await(honest.publish(1, 10)...)
 						}
 					})
-					if view, asked := honest.view(), fetchesFromLiar.Load(); view != 2 || asked > 1 {
+					if view, asked := honest.view(), fetchesFromLiar.Load(); view != 1 || asked > 1 {
 						t.Fatalf("the view is %d, and the victim asked the slow liar %d times", view, asked)
 					}
 				}
@@ -68,7 +68,7 @@ func TestAMemberThatIsNotBackedFollowsTheOthers(t *testing.T) {
 				crash(victim)
 				victim.start()
 				expectToFollow()
-				eventually(t, "the victim is backed", func() bool { return honest.view() > 2 })
+				eventually(t, "the victim is backed", func() bool { return honest.view() > 1 })
 				c.dropping(nil)
 				victim.publish(1, 10)
 				c.agree(c.members...)

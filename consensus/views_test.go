@@ -83,23 +83,6 @@ func TestALeaderThatIgnoresOneMemberIsReplacedWithoutBlame(t *testing.T) {
 	}
 }
 
-func TestAMemberThatHasJustEndedAViewIsBackedAgainstTheNextLeader(t *testing.T) {
-	virtually(t, shape{}, func(t *testing.T, c *testCluster) {
-		_, followers := c.underWay()
-		victim := followers[2]
-		// In view 0 this stands for a hiccup between honest members, and in view 1 for a liar who has seen that.
-		c.dropping(func(to *broker, message any) bool {
-			request, ok := message.(*peerapi.AppendRequest)
-			return ok && to == victim && request.View <= 1
-		})
-		within(t, 6, func() {
-			for victim.view() <= 1 {
-				victim.publish(1, 10)
-			}
-		})
-	})
-}
-
 func TestALeaderIsReplacedHoweverLittleItDelays(t *testing.T) {
 	for _, delay := range []time.Duration{3 * time.Millisecond, 20 * time.Millisecond, electionTimeout - time.Millisecond} {
 		t.Run(delay.String(), func(t *testing.T) {

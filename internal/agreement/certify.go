@@ -45,7 +45,10 @@ func (m *Member) enterView() {
 
 // Held takes the synced ledger after a block, and the view of its last record.
 func (m *Member) Held(ledger signing.Tree, view uint64) {
-	m.reach = max(m.reach, ledger.Size)
+	// What comes after the member has left the view is never signed, and the next leader may not hear of it in time.
+	if m.inView() {
+		m.reach = max(m.reach, ledger.Size)
+	}
 	// Records of a later view may have been fetched. A witness for what followed them would count in that view.
 	if v := &m.view; view == m.stored.Running.View && ledger.Size >= m.stored.Running.First && ledger.Size > v.held.Size {
 		v.held = ledger
@@ -94,8 +97,10 @@ func (m *Member) certify() {
 	// Once a new view is decided the owner is about to cut the ledger back, to what was certified by then.
 	reached := v.tally.within(Commit, v.held.Size)
 	if m.decided.Running.View == m.stored.Running.View && reached.Size > m.certified.Size && m.holds(reached) {
-		m.certified = reached
-		m.pace.stalledSince = 0
+		// A view's first records show only that views can change.
+		if m.certified = reached; reached.Size > m.stored.Running.First {
+			m.pace.stalledSince = 0
+		}
 	}
 	v.open = slices.DeleteFunc(v.open, func(ledger signing.Tree) bool { return ledger.Size <= min(m.certified.Size, v.witnessed) })
 	m.settleDebts()

@@ -25,8 +25,6 @@ import (
 type changeState struct {
 	// began is when it stopped signing for the view before.
 	began time.Duration
-	// proposeBy is when it stops waiting for answers that would need fewer view records.
-	proposeBy time.Duration
 	// proposal is its own, if it is to lead.
 	proposal *peerapi.Proposal
 }
@@ -34,7 +32,8 @@ type changeState struct {
 // moveTo stops all signing for views before this one.
 func (m *Member) moveTo(view uint64) {
 	if view > m.decided.Target {
-		m.leaveView()
+		m.weighTenure()
+		m.wishes.leaveBy, m.pace.missLeaderAt = 0, 0
 		m.decided.Target, m.decided.Wish = view, max(m.decided.Wish, view)
 		m.change = changeState{began: m.now}
 	}
@@ -120,21 +119,21 @@ func NewProposal(answers []*peerapi.Answer, highest Claim, reach uint64) *peerap
 	return proposal
 }
 
-// sparePadding is how many view records a leader writes without a second thought.
-const sparePadding = 64
-
-// propose takes the quorum of answers with the least reach, so that a liar cannot have a whole window of view records written.
+// propose starts the view beyond every reach that the member has heard of, also of those whose answers it leaves out. Such a
+// member cannot vote up to its own reach, and until then a liar could stall the view by withholding its votes.
+// A liar may name any reach, and so have a window of view records written. Nothing tells that from an honest member's.
 func (m *Member) propose(view uint64) {
 	if m.count(func(p *peer) bool { return p.answer.GetView() == view }) < m.Roster.Quorum() {
 		return
 	}
 	var answers []*peerapi.Answer
-	highest, awaited := Claim{Start: m.Roster.firstStart()}, false
+	highest, reach := Claim{Start: m.Roster.firstStart()}, m.ownReach()
 	for slot := 1; slot < len(m.peers); slot++ {
 		p := &m.peers[slot]
-		if p.answer.GetView() != view {
-			awaited = awaited || m.audible(slot)
-		} else if claim := m.checkAnswer(slot); claim != nil {
+		if reach = max(reach, p.reach); p.answer.GetView() != view {
+			continue
+		}
+		if claim := m.checkAnswer(slot); claim != nil {
 			if answers = append(answers, p.answer); claim.Rank().Compare(highest.Rank()) > 0 {
 				highest = *claim
 			}
@@ -143,36 +142,9 @@ func (m *Member) propose(view uint64) {
 	if len(answers) < m.Roster.Quorum() {
 		return
 	}
-	slices.SortStableFunc(answers, func(a, b *peerapi.Answer) int { return cmp.Compare(a.Reach, b.Reach) })
-	answers = answers[:m.Roster.Quorum()]
-	reach, spare := answers[len(answers)-1].Reach, highest.Rank().Size+sparePadding
-	m.change.proposeBy = cmp.Or(m.change.proposeBy, m.now+m.grace())
-	if reach > spare && awaited && m.now < m.change.proposeBy {
-		return
-	}
-	hinted := m.reachToClear(highest, spare)
-	m.change.proposal = NewProposal(answers, highest, hinted)
+	m.change.proposal = NewProposal(answers, highest, reach)
 	m.accept(highest, m.change.proposal, highest.Successor())
 	m.remindAll()
-}
-
-// reachToClear returns the size that a view should start beyond, for the sake of members whose answers are left out.
-//
-// Such a member cannot vote up to its own reach, and until then a liar can stall every leader by withholding its votes.
-// But a liar may name any reach, so a long one is believed only if the last view shows that votes may be lacking: it
-// locked nothing, or another member objected to it. That says nothing for the view's leader, who cleared its own reach.
-func (m *Member) reachToClear(highest Claim, spare uint64) uint64 {
-	reach, last := m.ownReach(), m.decided.Running.View
-	for slot := 1; slot < len(m.peers); slot++ {
-		p := &m.peers[slot]
-		othersObjected := m.count(func(other *peer) bool { return other != p && other.objection > last }) > 0
-		if !highest.locked() || othersObjected && slot != m.Roster.LeaderOf(last) {
-			reach = max(reach, p.reach)
-		} else {
-			reach = max(reach, min(p.reach, spare))
-		}
-	}
-	return reach
 }
 
 // firstSize returns the least size for a first ledger that is longer than every earlier lock, given the
@@ -185,7 +157,6 @@ func firstSize(highest Claim, reach uint64) uint64 {
 
 func (m *Member) accept(claim Claim, proposal *peerapi.Proposal, successor signing.Hash) {
 	m.moveTo(proposal.View)
-	m.change.proposeBy = 0
 	m.decided.Accepted = Start{View: proposal.View, Base: claim.Base(), First: proposal.FirstSize, Successor: successor}.signedBy(Accept)
 }
 
@@ -292,7 +263,7 @@ func (m *Member) hearStarted(slot int, wire *peerapi.ViewStart) {
 // run decides to enter a view. The member signs for it once the owner has stored that and cut the ledger back.
 func (m *Member) run(confirmed Start) {
 	m.moveTo(confirmed.View)
-	m.change.proposeBy, m.handover.holdUntil = 0, 0
+	m.handover.holdUntil = 0
 	if confirmed.handsOver() {
 		m.close(confirmed)
 		return

@@ -31,11 +31,11 @@ func TestAViewThatIsLeftIsNotRun(t *testing.T) {
 
 func TestALeaderStartsBeyondEveryMemberThatItHears(t *testing.T) {
 	b := newIdleBench()
-	b.hear(3, &peerapi.Update{Reach: 40})
+	b.hear(3, &peerapi.Update{Reach: 400})
 	for _, slot := range []int{1, 2} {
 		b.hear(slot, &peerapi.Update{Wish: 3, Answer: b.answerOf(slot, 3)})
 	}
-	if b.sync(); b.says().Proposal.GetFirstSize() != 41 {
+	if b.sync(); b.says().Proposal.GetFirstSize() != 401 {
 		t.Errorf("it proposes %v", b.says().Proposal)
 	}
 }
@@ -64,7 +64,7 @@ func TestAPromiseIsRecalledWhole(t *testing.T) {
 
 func TestAnAlarmRingsOnce(t *testing.T) {
 	b := newIdleBench()
-	b.change.proposeBy = b.now
+	b.wishes.leaveBy = b.now
 	if b.Wake(); b.Alarm() != 0 {
 		t.Error("it asks again at once for a step that it cannot take")
 	}

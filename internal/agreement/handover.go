@@ -57,7 +57,7 @@ func (m *Member) handoverView() uint64 {
 }
 
 func (m *Member) holdFor(span time.Duration) {
-	m.handover.holdUntil, m.change.proposeBy = m.now+span, 0
+	m.handover.holdUntil = m.now + span
 }
 
 // expectOffer takes the wish of f+1 members for a pause, which may be slower to come than they are.

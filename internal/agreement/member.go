@@ -23,7 +23,7 @@ type Member struct {
 	Config
 	// decided runs ahead of stored. The member stops signing by the first, and starts by the second.
 	decided, stored Promise
-	// reach is the greatest size that the ledger has had in the running view.
+	// reach is the greatest size that the ledger has had while the member could sign for the running view.
 	reach uint64
 	// certified is the highest certificate of this epoch whose ledger the member holds.
 	certified Quorum
@@ -79,7 +79,7 @@ func (m *Member) Tick() {
 // Alarm returns how soon [Member.Wake] is due, or 0 if the next tick is soon enough.
 func (m *Member) Alarm() time.Duration {
 	var alarm time.Duration
-	for _, due := range [...]time.Duration{m.wishes.leaveBy, m.change.proposeBy, m.handover.holdUntil, m.pace.missLeaderAt} {
+	for _, due := range [...]time.Duration{m.wishes.leaveBy, m.handover.holdUntil, m.pace.missLeaderAt} {
 		if left := max(due-m.now, 1); due > m.woken && (alarm == 0 || left < alarm) {
 			alarm = left
 		}

@@ -20,9 +20,10 @@ const (
 	leastAllowance    = time.Millisecond
 	// mostDoublings bounds the growth of the allowance while one leader after another is too slow.
 	mostDoublings = 8
-	// A calm of so many timeouts and allowances halves the count of such objections. It outlasts a view that fails.
-	calmTimeouts       = 25
-	calmAllowances     = 4
+	// A calm halves the doublings.
+	calmTimeouts = 25
+	// spanAllowances are added to a calm or a tenure, so that it outlasts a view that fails.
+	spanAllowances     = 4
 	censorshipTimeouts = 3
 	// stallTimeouts without a certificate that is due mean that the cluster cannot order.
 	stallTimeouts = 10
@@ -63,9 +64,9 @@ type paceState struct {
 	lateness time.Duration
 	// lateAtWork is the lateness that has fallen in the present work, and is not charged yet.
 	lateAtWork time.Duration
-	// strikes counts the leaders that were too slow lately, the last at struck.
-	strikes int
-	struck  time.Duration
+	// strikes counts the leaders in a row that were too slow. doublings of the allowance last changed at resized.
+	strikes, doublings int
+	resized            time.Duration
 }
 
 func (m *Member) restartPace() {
@@ -130,22 +131,38 @@ func (m *Member) noteRoundTrip(slot int, sample time.Duration) {
 	}))
 }
 
-// allowance doubles with every f+1 strikes, since then an honest leader has been too slow as well.
 func (m *Member) allowance() time.Duration {
 	p := &m.pace
 	honest := allowedRoundTrips*p.roundTrip + allowedSyncs*time.Duration(p.sync) + allowedBlocks*time.Duration(p.block) + leastAllowance
-	return honest << min(p.strikes/(m.Roster.Faults()+1), mostDoublings)
+	return honest << p.doublings
 }
 
 // grace is how long a view change waits for something that it can do without.
 func (m *Member) grace() time.Duration { return min(m.allowance(), m.Timeout/4) }
 
-func (m *Member) calm() time.Duration { return calmTimeouts*m.Timeout + calmAllowances*m.allowance() }
+func (m *Member) span(timeouts time.Duration) time.Duration {
+	return timeouts*m.Timeout + spanAllowances*m.allowance()
+}
+
+func (m *Member) hasServed(timeouts time.Duration) bool {
+	return m.inView() && m.now-m.pace.tookOffice >= m.span(timeouts)
+}
 
 // strike counts a leader that was too slow, unless it took long over that, as an honest one does on any machine.
+// A liar can be slow itself and spoil the start of the next view. So only 2f+1 in a row show that the allowance is too small.
 func (m *Member) strike() {
-	if p := &m.pace; !m.inView() || m.now-p.tookOffice < m.calm() {
-		p.strikes, p.struck = p.strikes+1, m.now
+	p := &m.pace
+	if m.hasServed(calmTimeouts) {
+		p.strikes = 0
+	} else if p.strikes++; p.strikes == m.Roster.Quorum() {
+		p.strikes, p.doublings, p.resized = 0, min(p.doublings+1, mostDoublings), m.now
+	}
+}
+
+// weighTenure is called as a view ends. One that went well breaks a row of strikes.
+func (m *Member) weighTenure() {
+	if m.hasServed(tenureTimeouts) && m.pace.lateness < m.Timeout/2 {
+		m.pace.strikes = 0
 	}
 }
 
@@ -196,8 +213,8 @@ func (m *Member) Lost(slot int) {
 // watchLeader objects to a leader that has gone, or that does not get its view started.
 func (m *Member) watchLeader() {
 	p, leader := &m.pace, m.Roster.LeaderOf(m.decided.Target)
-	if m.now-p.struck >= m.calm() {
-		p.strikes, p.struck = p.strikes/2, m.now
+	if m.now-p.resized >= m.span(calmTimeouts) {
+		p.doublings, p.resized = p.doublings/2, m.now
 	}
 	missed := p.missLeaderAt != 0 && m.now >= p.missLeaderAt
 	if missed {

@@ -68,18 +68,35 @@ func TestLiarsCannotRaiseTheAllowance(t *testing.T) {
 	}
 }
 
+// strikeLeaders finds so many leaders slow, one after another.
+func (b *bench) strikeLeaders(count int) {
+	for range count {
+		b.Object(Slow)
+		b.enter(b.Running().View + 1)
+	}
+}
+
 func TestTheAllowanceGrowsAndShrinks(t *testing.T) {
 	b := newIdleBench()
-	if b.Object(Slow); b.allowance() != leastAllowance {
-		t.Errorf("one slow leader made it %v", b.allowance())
+	if b.strikeLeaders(2); b.allowance() != leastAllowance {
+		t.Errorf("2f slow leaders made it %v", b.allowance())
 	}
-	b.enter(1)
-	if b.Object(Slow); b.allowance() != 2*leastAllowance {
-		t.Errorf("f+1 slow leaders made it %v", b.allowance())
+	if b.strikeLeaders(1); b.allowance() != 2*leastAllowance {
+		t.Errorf("2f+1 slow leaders made it %v", b.allowance())
 	}
-	b.enter(2)
 	if b.pass((calmTimeouts + 1) * timeout); b.allowance() != leastAllowance {
 		t.Errorf("a calm left it at %v", b.allowance())
+	}
+}
+
+func TestAGoodTenureBreaksARowOfStrikes(t *testing.T) {
+	b := newIdleBench()
+	for range 5 {
+		b.strikeLeaders(2)
+		b.pass((tenureTimeouts + 1) * timeout)
+		if b.enter(b.Running().View + 1); b.allowance() != leastAllowance {
+			t.Fatalf("a liar's turns have made the allowance %v", b.allowance())
+		}
 	}
 }
 
@@ -163,5 +180,17 @@ func TestAMemberSaysWhenItCannotOrder(t *testing.T) {
 	b.Lost(2)
 	if b.Lost(3); b.CanOrder() {
 		t.Error("it hides that it is cut off")
+	}
+}
+
+func TestViewsThatOrderNothingHideNoStall(t *testing.T) {
+	b := newIdleBench()
+	b.Waiting(0, true)
+	for view := range uint64(stallTimeouts + 1) {
+		b.pass(timeout)
+		b.enter(view + 1)
+	}
+	if b.CanOrder() {
+		t.Error("it takes the certificates of view records for progress")
 	}
 }

@@ -3,9 +3,6 @@ package agreement
 import (
 	"fmt"
 	"testing"
-	"time"
-
-	"github.com/tocsin/tocsin/api/peerapi"
 )
 
 // A circle is four members that hear each other at once. It is indexed by slot, less one.
@@ -64,28 +61,6 @@ func TestALiarCannotKeepAnHonestMemberFromVoting(t *testing.T) {
 			}
 			if watcher.elapsed > 3*timeout {
 				t.Errorf("no request was certified for %d timeouts, up to view %d", watcher.elapsed/timeout, watcher.Running().View)
-			}
-		})
-	}
-}
-
-func TestALiarsReachAloneBuysLittlePadding(t *testing.T) {
-	for name, test := range map[string]struct{ liar, objector int }{"it objects itself": {2, 2}, "it has led": {1, 2}} {
-		t.Run(name, func(t *testing.T) {
-			b := newIdleBench()
-			b.hear(2, &peerapi.Update{Lock: b.quorum(Witness, ours(1))})
-			b.hear(test.objector, &peerapi.Update{Objection: 1})
-			for slot := 1; slot <= 3; slot++ {
-				update := &peerapi.Update{Wish: 3, Answer: b.answerOf(slot, 3)}
-				if slot == test.liar {
-					update.Reach = Window
-				}
-				b.hear(slot, update)
-			}
-			b.sync()
-			b.pass(time.Millisecond)
-			if first := b.says().Proposal.GetFirstSize(); first == 0 || first > sparePadding+2 {
-				t.Errorf("it proposes a first ledger of %d records", first)
 			}
 		})
 	}

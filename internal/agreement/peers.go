@@ -36,9 +36,8 @@ type peer struct {
 	lastHeard time.Duration
 	roundTrip average
 
-	grudge, formerGrudge grudge
-	// backedIn is one more than the last view in which its objection was backed.
-	backedIn uint64
+	// mustWaitUntil is when its lone objection may next cut a tenure short.
+	mustWaitUntil time.Duration
 
 	// due asks for an update that repeats whatever the peer lacks.
 	due bool

@@ -1,21 +1,19 @@
 package agreement
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // Members leave a view together or not at all. A wish binds nobody. A member joins in when f+1 wish, since one of
 // them is honest, and stops signing only when a quorum does. Then f+1 honest members have stored the wish, and all follow.
 //
 // That is not enough against a leader who mistreats one member only, by starving it, forking it or ignoring its
-// requests. So one member's objection can end a view too, if a quorum backs it. A liar would use that to depose
-// every honest leader, so each member may hold only one grudge: it is always backed against the leader that it
-// last objected to, and against another only after a wait. It can save up one such change, since an honest
-// leader's term often ends in a lone objection, and a liar that leads next knows whose it was.
+// requests. So one member's objection can end a view too, if a quorum backs it. A liar would use that to depose every
+// honest leader, so it is backed only once the leader has had its tenure. Each member is let off that wait once in a calm.
+//
+// Nobody is passed over for what it did before, since a liar could second one honest member's mistake, and so skip
+// honest leaders. Its turn comes once in a round, in which most honest leaders have their tenures.
 
-// grudgeTimeouts is that wait.
-const grudgeTimeouts = 25
+// A tenure is so many timeouts, and a few allowances.
+const tenureTimeouts = 10
 
 // A Cause is why a member objects to a leader.
 type Cause string
@@ -36,25 +34,9 @@ const (
 	Unfit Cause = "unfit"
 )
 
-// A grudge is the one leader that a member is backed against until some time.
-type grudge struct {
-	against int
-	until   time.Duration
-}
-
-// turnedTo returns the grudge that follows. One that was not needed for a whole wait leaves the next change free.
-func (g grudge) turnedTo(leader int, now, wait time.Duration) grudge {
-	if g.against == 0 {
-		return grudge{leader, now}
-	}
-	return grudge{leader, max(g.until+wait, now)}
-}
-
 type wishState struct {
 	// cause is that of the member's last objection.
 	cause Cause
-	// shunned holds the last f leaders that it found at fault. It asks to pass them over.
-	shunned []int
 	// leaveBy is when it stops signing at the latest, once a quorum wishes it to.
 	leaveBy time.Duration
 }
@@ -73,10 +55,6 @@ func (m *Member) object(cause Cause) {
 		return
 	}
 	own.objection, m.wishes.cause = view+1, cause
-	if leader := m.Roster.LeaderOf(view); cause != LongLog && leader != m.Slot {
-		others := slices.DeleteFunc(m.wishes.shunned, func(slot int) bool { return slot == leader })
-		m.wishes.shunned = append(others[max(0, len(others)+1-m.Roster.Faults()):], leader)
-	}
 	if cause == Slow || cause == Censoring || cause == NotStarted {
 		m.strike()
 	}
@@ -101,7 +79,7 @@ func (m *Member) wishToLeave() {
 	m.decided.Wish = next
 	for view := next; view < next+uint64(len(m.Roster.Members)); view++ {
 		slot := m.Roster.LeaderOf(view)
-		if m.audible(slot) && !m.forgers[slot] && !slices.Contains(m.wishes.shunned, slot) && m.Roster.Member(slot).SigningKey != nil {
+		if m.audible(slot) && !m.forgers[slot] && m.Roster.Member(slot).SigningKey != nil {
 			m.decided.Wish = view
 			return
 		}
@@ -142,29 +120,13 @@ func (m *Member) backObjections(view uint64) {
 		if p.objection != view+1 || m.Roster.Member(slot).SigningKey == nil {
 			continue
 		}
-		p.formerGrudge = p.grudge
-		if slot != leader && p.grudge.against != leader {
-			if m.now < p.grudge.until {
+		if slot != leader && !m.hasServed(tenureTimeouts) {
+			if m.now < p.mustWaitUntil {
 				continue
 			}
-			p.grudge = p.grudge.turnedTo(leader, m.now, grudgeTimeouts*m.Timeout)
+			p.mustWaitUntil = m.now + m.span(calmTimeouts)
 		}
-		own.backing, p.backedIn = view+1, view+1
+		own.backing = view + 1
 		m.remindAll()
-	}
-}
-
-// leaveView gives a member its old grudge back if it was not alone. Otherwise a
-// liar could use up the honest members' grudges just before its own turn to lead.
-func (m *Member) leaveView() {
-	view := m.decided.Target
-	m.wishes.leaveBy, m.pace.missLeaderAt = 0, 0
-	if m.count(func(p *peer) bool { return p.objection == view+1 }) <= m.Roster.Faults() {
-		return
-	}
-	for slot := range m.peers {
-		if p := &m.peers[slot]; p.backedIn == view+1 {
-			p.grudge = p.formerGrudge
-		}
 	}
 }

@@ -40,61 +40,39 @@ func TestABlockUnderWayGetsAMoment(t *testing.T) {
 	}
 }
 
-func TestAMemberHoldsOneGrudgeAtATime(t *testing.T) {
+func TestALoneObjectionCutsATenureShortOnceInACalm(t *testing.T) {
 	b := newIdleBench()
 	if !b.backs(3) {
 		t.Error("a first objection is not backed")
 	}
-	if b.enter(1); !b.backs(3) {
-		t.Error("one objection leaves a member at the next leader's mercy")
-	}
 	if b.enter(4); b.backs(3) {
-		t.Error("one member may depose three leaders in a row")
+		t.Error("one member may depose two leaders in a row, or the same one twice")
 	}
+	if b.pass((tenureTimeouts + 1) * timeout); b.says().Backing != 5 {
+		t.Error("it is not backed once the leader has had its tenure")
+	}
+	b.pass((calmTimeouts - tenureTimeouts) * timeout)
 	if b.enter(5); !b.backs(3) {
-		t.Error("an objection to the same leader is not backed again")
-	}
-	b.enter(8)
-	if b.pass(grudgeTimeouts * timeout); !b.backs(3) {
-		t.Error("a new grudge is not backed after the wait")
-	}
-	if b.enter(9); b.backs(3) {
-		t.Error("one wait has paid for two grudges")
+		t.Error("it must wait again after a calm")
 	}
 }
 
-func TestAMemberSavesUpOneGrudgeAtMost(t *testing.T) {
+func TestAViewThatHasNotStartedHasHadNoTenure(t *testing.T) {
 	b := newIdleBench()
 	b.backs(3)
-	b.enter(1)
-	b.pass(4 * grudgeTimeouts * timeout)
-	b.backs(3)
-	if b.enter(4); !b.backs(3) {
-		t.Error("a calm has saved up nothing")
-	}
-	if b.enter(5); b.backs(3) {
-		t.Error("a calm has saved up more than one")
+	b.pass((tenureTimeouts + 1) * timeout)
+	b.hearWishes(1, 1, 2, 3)
+	b.sync()
+	if b.hear(3, &peerapi.Update{Objection: 2}); b.says().Backing == 2 {
+		t.Error("the last leader's tenure counts for the next")
 	}
 }
 
 func TestALeaderMayAlwaysResign(t *testing.T) {
 	b := newIdleBench()
 	b.backs(2)
-	b.enter(2)
-	b.backs(2)
-	if b.enter(5); !b.backs(2) {
-		t.Error("a leader with a grudge must stay in office")
-	}
-}
-
-func TestASharedObjectionCostsNoGrudge(t *testing.T) {
-	b := newIdleBench()
-	b.backs(3)
-	b.enter(1)
-	b.backs(3)
-	b.backs(1)
-	if b.enter(3); !b.backs(3) {
-		t.Error("an objection that f+1 members shared used up the grudge")
+	if b.enter(1); !b.backs(2) {
+		t.Error("a leader that has just objected to another must stay in office")
 	}
 }
 
@@ -111,12 +89,5 @@ func TestUnfitLeadersArePassedOver(t *testing.T) {
 	b.Object(LongLog)
 	if b.sync(); b.says().Wish != 2 {
 		t.Errorf("with the leader of view 1 gone, it wishes for %d", b.says().Wish)
-	}
-	b = newIdleBench()
-	b.Object(Censoring)
-	b.enter(3)
-	b.Object(LongLog)
-	if b.sync(); b.says().Wish != 5 {
-		t.Errorf("having found the leader of view 4 at fault, it wishes for %d", b.says().Wish)
 	}
 }

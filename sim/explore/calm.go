@@ -17,8 +17,8 @@ import (
 
 const (
 	// roundTimeouts bounds a round. A member whose own requests are ignored may have to
-	// wait 25 timeouts to be backed, and that again for each liar that leads next.
-	roundTimeouts = 30
+	// wait out a tenure to be backed, and that again for each liar that leads next.
+	roundTimeouts = 18
 	// trailTimeouts bounds how long an honest member trails another. Readers may need it, so it cannot wait to be backed.
 	trailTimeouts = 12
 	siegeTimeouts = 60
@@ -42,7 +42,7 @@ type calm struct {
 	// changes counts the views of the calm, the last of which began at changedAt.
 	changes   int
 	changedAt time.Duration
-	// shortTerms counts the honest leaders that have lost office at once since one last kept it.
+	// shortTerms counts the views since an honest leader last kept its office.
 	shortTerms int
 	// handingOver is set once the rounds are done, and only the next roster is awaited.
 	handingOver bool
@@ -180,14 +180,12 @@ func (w *world) leaderChanged(view uint64) {
 		}
 	}
 	w.reachIf(objectors == 1 && w.faulty.has(w.leaderOf(view)), loneObjection)
-	if !w.faulty.has(w.leaderOf(view)) {
-		if c.shortTerms++; w.now-c.changedAt >= shortTerm {
-			c.shortTerms = 0
-		}
+	if c.shortTerms++; !w.faulty.has(w.leaderOf(view)) && w.now-c.changedAt >= shortTerm {
+		c.shortTerms = 0
 	}
 	c.changes, c.changedAt = c.changes+1, w.now
 	if c.shortTerms > 2*w.size {
-		w.fail("stable leader", "%d honest leaders in a row have lost office at once in the calm", c.shortTerms)
+		w.fail("stable leader", "in %d views of the calm no honest leader has kept its office", c.shortTerms)
 	}
 	if c.changes > 6*w.size {
 		w.fail("stable leader", "the view has changed %d times in the calm", c.changes)
