@@ -74,6 +74,9 @@ func (v *View) validateAttributes() error {
 	if v.AttributeCount > MaxAttributes {
 		return fmt.Errorf("there are %d attributes, and the limit is %d", v.AttributeCount, MaxAttributes)
 	}
+	if v.orderly {
+		return nil
+	}
 	names := make([][]byte, 0, 16)
 	for attribute := range v.Attributes() {
 		if len(attribute.Name) == 0 || len(attribute.Name) > MaxNameBytes {

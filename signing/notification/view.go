@@ -3,6 +3,7 @@
 package notification
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"iter"
@@ -55,6 +56,8 @@ type View struct {
 
 	// Each list takes one more attribute on the wire.
 	lists int
+	// orderly is set if each attribute is valid and their names ascend, which leaves Validate nothing to find in them.
+	orderly bool
 }
 
 // Field numbers of api.Notification.
@@ -152,8 +155,8 @@ func scan(encoded []byte, rules []rule, visit func(field protowire.Number, data 
 // Parse points the view at a serialized api.Notification. It checks the encoding
 // only: a transformed notification may lack fields that [View.Validate] requires.
 func (v *View) Parse(encoded []byte) error {
-	*v = View{Encoded: encoded}
-	var previous Attribute
+	*v = View{Encoded: encoded, orderly: true}
+	var previous, attribute Attribute
 	return scan(encoded, notificationRules, func(field protowire.Number, data []byte, bits uint64) error {
 		switch field {
 		case fieldService:
@@ -169,10 +172,13 @@ func (v *View) Parse(encoded []byte) error {
 		case fieldJSON:
 			v.Value = Value{Kind: JSON, Text: data}
 		case fieldAttribute:
-			attribute, err := parseAttribute(data)
-			if err != nil {
-				return fmt.Errorf("attribute %d: %w", v.AttributeCount+v.lists+1, err)
+			if !attribute.readUsual(data) || !utf8.Valid(attribute.Name) || !utf8.Valid(attribute.Value.Text) {
+				if err := attribute.parse(data); err != nil {
+					return fmt.Errorf("attribute %d: %w", v.AttributeCount+v.lists+1, err)
+				}
 			}
+			v.orderly = v.orderly && len(attribute.Name) <= MaxNameBytes && bytes.Compare(previous.Name, attribute.Name) < 0 &&
+				(attribute.Value.Kind == Text || attribute.Value.validate() == nil)
 			if startsList(&previous, &attribute) {
 				v.lists++
 			} else {
@@ -193,37 +199,71 @@ func (v *View) Parse(encoded []byte) error {
 	})
 }
 
-func parseAttribute(encoded []byte) (attribute Attribute, err error) {
-	err = scan(encoded, attributeRules, func(field protowire.Number, data []byte, bits uint64) error {
+// readUsual is a short cut for a name followed by text, as encoders write them. It checks no UTF-8, and reports false for all else.
+func (a *Attribute) readUsual(encoded []byte) bool {
+	name, rest, named := cutField(encoded, 1)
+	text, rest, isText := cutField(rest, 2)
+	a.Name, a.Value = name, Value{Kind: Text, Text: text}
+	return named && isText && len(rest) == 0
+}
+
+// cutField takes a field of bytes off the front, if it is that field and its length is written in one or two bytes.
+func cutField(encoded []byte, field byte) (data, rest []byte, ok bool) {
+	if len(encoded) < 2 || encoded[0] != field<<3|byte(protowire.BytesType) {
+		return nil, nil, false
+	}
+	size, rest := int(encoded[1]), encoded[2:]
+	if size >= 0x80 {
+		if len(rest) == 0 || rest[0] >= 0x80 {
+			return nil, nil, false
+		}
+		size, rest = size&0x7f|int(rest[0])<<7, rest[1:]
+	}
+	if size > len(rest) {
+		return nil, nil, false
+	}
+	return rest[:size], rest[size:], true
+}
+
+func (a *Attribute) parse(encoded []byte) error {
+	*a = Attribute{}
+	return scan(encoded, attributeRules, func(field protowire.Number, data []byte, bits uint64) error {
 		switch field {
 		case 1:
-			attribute.Name = data
+			a.Name = data
 		case 2:
-			attribute.Value = Value{Kind: Text, Text: data}
+			a.Value = Value{Kind: Text, Text: data}
 		case 3:
-			attribute.Value = Value{Kind: Number, Number: math.Float64frombits(bits)}
+			a.Value = Value{Kind: Number, Number: math.Float64frombits(bits)}
 		case 4:
-			attribute.Value = Value{Kind: Flag, Flag: bits != 0}
+			a.Value = Value{Kind: Flag, Flag: bits != 0}
 		}
 		return nil
 	})
-	return attribute, err
 }
 
 // wireAttributes yields both halves of each list.
 func (v *View) wireAttributes() iter.Seq[Attribute] {
 	return func(yield func(Attribute) bool) {
+		var attribute Attribute
 		for rest, left := v.Encoded, v.AttributeCount+v.lists; left > 0; {
-			field, wireType, tagSize := protowire.ConsumeTag(rest)
-			if field == fieldAttribute {
-				data, _ := protowire.ConsumeBytes(rest[tagSize:])
-				attribute, _ := parseAttribute(data) // Parse has checked it.
-				if !yield(attribute) {
-					return
+			data, after, ok := cutField(rest, fieldAttribute)
+			if !ok {
+				field, wireType, tagSize := protowire.ConsumeTag(rest)
+				after = rest[tagSize+protowire.ConsumeFieldValue(field, wireType, rest[tagSize:]):]
+				if ok = field == fieldAttribute; ok {
+					data, _ = protowire.ConsumeBytes(rest[tagSize:])
 				}
-				left--
 			}
-			rest = rest[tagSize+protowire.ConsumeFieldValue(field, wireType, rest[tagSize:]):]
+			if rest = after; !ok {
+				continue
+			}
+			if !attribute.readUsual(data) {
+				_ = attribute.parse(data) // Parse has checked it.
+			}
+			if left--; !yield(attribute) {
+				return
+			}
 		}
 	}
 }
