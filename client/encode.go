@@ -4,9 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -18,7 +19,18 @@ import (
 
 // Validate checks all that does not depend on the cluster's policy. Its errors are [ErrInvalid].
 func (n Notification) Validate() error {
-	_, err := n.appendChecked(nil)
+	return n.withEncoding(func([]byte) {})
+}
+
+var encodingBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// withEncoding lends use the serialized notification, if it is valid.
+func (n *Notification) withEncoding(use func(encoded []byte)) (err error) {
+	buffer := encodingBuffers.Get().(*[]byte)
+	defer encodingBuffers.Put(buffer)
+	if *buffer, err = n.appendChecked((*buffer)[:0]); err == nil {
+		use(*buffer)
+	}
 	return err
 }
 
@@ -32,12 +44,14 @@ func (n *Notification) appendChecked(buffer []byte) ([]byte, error) {
 	if !n.Occurred.IsZero() && (n.Occurred.Before(earliestTime) || n.Occurred.After(latestTime)) {
 		return buffer, failure.New(ErrInvalid, "occurred must lie between the years 1678 and 2261, not in %d", n.Occurred.Year())
 	}
-	for name, value := range n.Attributes {
-		if value.kind == KindJSON {
-			return buffer, failure.New(ErrInvalid, "attribute %.80q must be text, a number, a boolean or a list, not JSON", name)
+	var few [fewAttributes]attribute
+	attributes := sortedAttributes(few[:0], n.Attributes)
+	for i := range attributes {
+		if attributes[i].value.kind == KindJSON {
+			return buffer, failure.New(ErrInvalid, "attribute %.80q must be text, a number, a boolean or a list, not JSON", attributes[i].name)
 		}
 	}
-	encoded := n.appendWire(buffer)
+	encoded := n.appendWire(buffer, attributes)
 	var view notification.View
 	err := view.Parse(encoded[len(buffer):])
 	if err == nil {
@@ -51,7 +65,7 @@ func (n *Notification) appendChecked(buffer []byte) ([]byte, error) {
 
 // appendWire appends the canonical api.Notification: fields by number, attributes by name, nothing empty.
 // Receipts and duplicate detection both rely on equal content giving equal bytes.
-func (n *Notification) appendWire(b []byte) []byte {
+func (n *Notification) appendWire(b []byte, sorted []attribute) []byte {
 	b = appendIfSet(appendIfSet(appendIfSet(b, 1, n.Service), 2, n.Type), 3, n.Subtype)
 	switch n.Value.kind {
 	case KindNumber:
@@ -61,15 +75,11 @@ func (n *Notification) appendWire(b []byte) []byte {
 	case KindJSON, KindBool, KindList:
 		b = appendString(b, 6, n.Value.text)
 	}
-	if len(n.Attributes) > 0 {
-		var scratch [128]byte
-		for _, name := range sortedNames(n.Attributes) {
-			value := n.Attributes[name]
-			if value.kind == KindList {
-				b = appendBytes(b, 7, appendAttribute(scratch[:0], name, Bool(true)))
-			}
-			b = appendBytes(b, 7, appendAttribute(scratch[:0], name, value))
+	for _, a := range sorted {
+		if a.value.kind == KindList {
+			b = appendAttribute(b, a.name, Bool(true))
 		}
+		b = appendAttribute(b, a.name, a.value)
 	}
 	if !n.Occurred.IsZero() {
 		b = protowire.AppendVarint(protowire.AppendTag(b, 8, protowire.VarintType), uint64(n.Occurred.UnixNano()))
@@ -92,24 +102,42 @@ func (s *Sealed) appendWire(b []byte) []byte {
 	return b
 }
 
-func sortedNames(attributes map[string]Value) []string {
-	names := slices.AppendSeq(make([]string, 0, len(attributes)), maps.Keys(attributes))
-	slices.Sort(names)
-	return names
+type attribute struct {
+	name  string
+	value Value
 }
 
+// fewAttributes are sorted without an allocation.
+const fewAttributes = 16
+
+func sortedAttributes(room []attribute, attributes map[string]Value) []attribute {
+	sorted := slices.Grow(room, len(attributes))
+	for name, value := range attributes {
+		sorted = append(sorted, attribute{name, value})
+	}
+	slices.SortFunc(sorted, func(a, b attribute) int { return strings.Compare(a.name, b.name) })
+	return sorted
+}
+
+// appendAttribute appends a whole field of a notification. It works out the length first, so that text is copied once.
 func appendAttribute(b []byte, name string, value Value) []byte {
-	b = appendIfSet(b, 1, name)
+	// head is the value's field, but for its text.
+	head, text := make([]byte, 0, 16), ""
 	switch value.kind {
 	case KindText, KindList:
-		return appendString(b, 2, value.text)
+		head, text = protowire.AppendVarint(protowire.AppendTag(head, 2, protowire.BytesType), uint64(len(value.text))), value.text
 	case KindNumber:
-		return appendDouble(b, 3, value.number)
+		head = appendDouble(head, 3, value.number)
 	case KindBool:
 		flag, _ := value.Bool()
-		return protowire.AppendVarint(protowire.AppendTag(b, 4, protowire.VarintType), protowire.EncodeBool(flag))
+		head = protowire.AppendVarint(protowire.AppendTag(head, 4, protowire.VarintType), protowire.EncodeBool(flag))
 	}
-	return b
+	size := len(head) + len(text)
+	if name != "" {
+		size += 1 + protowire.SizeBytes(len(name))
+	}
+	b = protowire.AppendVarint(protowire.AppendTag(b, 7, protowire.BytesType), uint64(size))
+	return append(append(appendIfSet(b, 1, name), head...), text...)
 }
 
 func appendIfSet(b []byte, field protowire.Number, text string) []byte {

@@ -201,7 +201,7 @@ func FuzzTextForms(f *testing.F) {
 		if n.UnmarshalJSON([]byte(text)) != nil || n.Validate() != nil {
 			return
 		}
-		if line, err := n.MarshalJSON(); err != nil || again.UnmarshalJSON(line) != nil || !bytes.Equal(n.appendWire(nil), again.appendWire(nil)) {
+		if line, err := n.MarshalJSON(); err != nil || again.UnmarshalJSON(line) != nil || !bytes.Equal(n.appendWire(nil, sortedAttributes(nil, n.Attributes)), again.appendWire(nil, sortedAttributes(nil, again.Attributes))) {
 			t.Errorf("%s is written as %s: %v", text, line, err)
 		}
 	})

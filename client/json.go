@@ -30,6 +30,18 @@ func (v Value) MarshalJSON() ([]byte, error) {
 	return []byte(v.String()), nil
 }
 
+func (v Value) writeJSON(w *exactjson.Writer, name string) error {
+	if v.kind == KindText && utf8.ValidString(v.text) {
+		w.AnyString(name, v.text)
+		return nil
+	}
+	text, err := v.MarshalJSON()
+	if err == nil {
+		w.Raw(name, text)
+	}
+	return err
+}
+
 // UnmarshalJSON reads a number, string or boolean as such, and anything else as JSON without its spacing.
 func (v *Value) UnmarshalJSON(text []byte) (err error) {
 	if *v, err = readValue(text); err != nil {
@@ -85,23 +97,22 @@ func (n *Notification) writeJSON(w *exactjson.Writer) error {
 		}
 	}
 	if len(n.Attributes) > 0 {
-		var attributes exactjson.Writer
-		for _, name := range sortedNames(n.Attributes) {
-			value, err := n.Attributes[name].MarshalJSON()
-			if err != nil || !utf8.ValidString(name) {
-				return failure.New(ErrInvalid, "attribute %.80q is not UTF-8, or not a finite number", name)
+		w.Begin("attributes")
+		var few [fewAttributes]attribute
+		for _, a := range sortedAttributes(few[:0], n.Attributes) {
+			if !utf8.ValidString(a.name) || a.value.writeJSON(w, a.name) != nil {
+				return failure.New(ErrInvalid, "attribute %.80q is not UTF-8, or not a finite number", a.name)
 			}
-			attributes.Raw(name, value)
 		}
-		w.Raw("attributes", attributes.Close())
+		w.End()
 	}
 	w.Time("occurred", n.Occurred)
 	w.String("id", n.ID)
 	if n.Sealed != nil {
-		var sealed exactjson.Writer
-		sealed.Bytes("ciphertext", n.Sealed.Ciphertext)
-		sealed.Raw("recipients", exactjson.List(n.Sealed.Recipients, exactjson.AppendString))
-		w.Raw("sealed", sealed.Close())
+		w.Begin("sealed")
+		w.Bytes("ciphertext", n.Sealed.Ciphertext)
+		w.Raw("recipients", exactjson.List(n.Sealed.Recipients, exactjson.AppendString))
+		w.End()
 	}
 	return nil
 }

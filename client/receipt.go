@@ -49,7 +49,7 @@ func (r Result) Receipt() (*Receipt, error) {
 	if err != nil {
 		return nil, err
 	}
-	ledger, err := proto.Marshal(b.Receipt)
+	ledger, err := b.EncodedReceipt()
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +127,7 @@ func (v *Verifier) load(ledger []byte) error {
 
 // MarshalJSON writes the readable content, then the proof.
 func (r Receipt) MarshalJSON() ([]byte, error) {
-	var w, proof exactjson.Writer
+	var w exactjson.Writer
 	w.String("format", receiptFormat)
 	w.Count("version", receiptVersion)
 	w.String("outcome", string(r.Outcome))
@@ -138,11 +138,12 @@ func (r Receipt) MarshalJSON() ([]byte, error) {
 	w.Time("time", r.Time)
 	w.String("publisher", r.Publisher)
 	err := r.Notification.writeJSON(&w)
-	proof.Bytes("salt", r.salt)
-	proof.Count("item", r.item)
-	proof.Raw("path", exactjson.List(r.itemPath, exactjson.AppendBytes))
-	proof.Bytes("ledger", r.ledger)
-	w.Raw("proof", proof.Close())
+	w.Begin("proof")
+	w.Bytes("salt", r.salt)
+	w.Count("item", r.item)
+	w.Raw("path", exactjson.List(r.itemPath, exactjson.AppendBytes))
+	w.Bytes("ledger", r.ledger)
+	w.End()
 	return w.Close(), err
 }
 

@@ -3,6 +3,8 @@ package client
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/tocsin/tocsin/api"
@@ -85,7 +87,7 @@ func (q *Query) plan(m reading.Moment, signed, latest bool) reading.Plan {
 		Where: q.Where, Publishers: q.Publishers, During: q.During, NotDuring: q.NotDuring,
 		From: bound(m, from, signed), To: bound(m, q.To, signed), Proofs: q.Proofs, Interval: int64(q.Interval), Latest: latest,
 	}
-	for _, name := range sortedNames(q.Attributes) {
+	for _, name := range slices.Sorted(maps.Keys(q.Attributes)) {
 		attribute := &api.Attribute{Name: name}
 		switch value := q.Attributes[name]; value.kind {
 		case KindNumber:

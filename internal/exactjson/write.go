@@ -3,11 +3,14 @@ package exactjson
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
+	"math/bits"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -18,7 +21,14 @@ import (
 // A Writer builds one object on one line. Its zero value is an empty object.
 type Writer struct {
 	text []byte
+	// loan is where text goes back to, so that an object of any size costs one allocation.
+	loan *[]byte
 }
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// maxKeptBytes keeps one large object from holding its buffer for good.
+const maxKeptBytes = 64 << 10
 
 // Raw adds a member whose value is JSON already.
 func (w *Writer) Raw(name string, value []byte) {
@@ -29,9 +39,14 @@ func (w *Writer) Raw(name string, value []byte) {
 // String adds a string, unless it is empty.
 func (w *Writer) String(name, text string) {
 	if text != "" {
-		w.start(name)
-		w.text = AppendString(w.text, text)
+		w.AnyString(name, text)
 	}
+}
+
+// AnyString adds a string, even an empty one.
+func (w *Writer) AnyString(name, text string) {
+	w.start(name)
+	w.text = AppendString(w.text, text)
 }
 
 // Count adds a whole number.
@@ -50,25 +65,46 @@ func (w *Writer) Flag(name string, flag bool) {
 // Time adds a time in UTC, unless it is zero.
 func (w *Writer) Time(name string, t time.Time) {
 	if !t.IsZero() {
-		w.String(name, t.UTC().Format(time.RFC3339Nano))
+		w.start(name)
+		w.text = append(t.UTC().AppendFormat(append(w.text, '"'), time.RFC3339Nano), '"')
 	}
 }
 
 // Bytes adds base64.
-func (w *Writer) Bytes(name string, data []byte) { w.Raw(name, AppendBytes(nil, data)) }
+func (w *Writer) Bytes(name string, data []byte) {
+	w.start(name)
+	w.text = AppendBytes(w.text, data)
+}
 
-// Close returns the object.
+// Begin adds an object, which takes all members up to the matching End.
+func (w *Writer) Begin(name string) {
+	w.start(name)
+	w.text = append(w.text, '{')
+}
+
+// End follows the last member of an object that Begin added.
+func (w *Writer) End() { w.text = append(w.text, '}') }
+
+// Close returns the object, and leaves the writer empty.
 func (w *Writer) Close() []byte {
-	if len(w.text) == 0 {
+	if w.loan == nil {
 		return []byte("{}")
 	}
-	return append(w.text, '}')
+	w.End()
+	object := w.text
+	if cap(w.text) <= maxKeptBytes {
+		object, *w.loan = bytes.Clone(w.text), w.text
+		buffers.Put(w.loan)
+	}
+	*w = Writer{}
+	return object
 }
 
 func (w *Writer) start(name string) {
-	if len(w.text) == 0 {
-		w.text = append(make([]byte, 0, 512), '{')
-	} else {
+	if w.loan == nil {
+		w.loan = buffers.Get().(*[]byte)
+		w.text = append((*w.loan)[:0], '{')
+	} else if w.text[len(w.text)-1] != '{' {
 		w.text = append(w.text, ',')
 	}
 	w.text = append(AppendString(w.text, name), ':')
@@ -81,7 +117,7 @@ func AppendBytes(b, data []byte) []byte {
 
 // List returns an array.
 func List[T any](elements []T, appendOne func([]byte, T) []byte) []byte {
-	b := []byte{'['}
+	b := append(make([]byte, 0, 2+48*len(elements)), '[')
 	for i, element := range elements {
 		if i > 0 {
 			b = append(b, ',')
@@ -96,11 +132,7 @@ func List[T any](elements []T, appendOne func([]byte, T) []byte) []byte {
 func AppendString(b []byte, text string) []byte {
 	b = append(slices.Grow(b, len(text)+2), '"')
 	for {
-		// Nearly all text is plain, and is copied in runs.
-		plain := 0
-		for plain < len(text) && isPlain[text[plain]] {
-			plain++
-		}
+		plain := plainRun(text)
 		if b, text = append(b, text[:plain]...), text[plain:]; text == "" {
 			return append(b, '"')
 		}
@@ -116,7 +148,24 @@ func AppendString(b []byte, text string) []byte {
 	}
 }
 
-// isPlain marks the bytes that stand for themselves in a string.
+// plainRun counts the bytes at the start that stand for themselves in a string. Nearly all do, so it takes eight at a time.
+func plainRun(text string) (count int) {
+	const each = 0x0101010101010101
+	for ; len(text)-count >= 8; count += 8 {
+		word := binary.LittleEndian.Uint64([]byte(text[count : count+8]))
+		// The terms set the top bit of a byte that is beyond ASCII, DEL, below a space, a quote and a backslash.
+		// A carry can mark other bytes too, but only after the first of those.
+		marks := word | (word + each) | (word - ' '*each) | ((word ^ '"'*each) - each) | ((word ^ '\\'*each) - each)
+		if marks &= 0x80 * each; marks != 0 {
+			return count + bits.TrailingZeros64(marks)/8
+		}
+	}
+	for count < len(text) && isPlain[text[count]] {
+		count++
+	}
+	return count
+}
+
 var isPlain = func() (plain [256]bool) {
 	for c := ' '; c <= '~'; c++ {
 		plain[c] = c != '"' && c != '\\'
@@ -148,10 +197,14 @@ func Settle(document []byte) ([]byte, error) {
 // escape takes compact JSON, in which only a string can hold what needs escaping.
 func escape(compact []byte) []byte {
 	escaped := make([]byte, 0, len(compact)+1)
-	for _, r := range string(compact) {
-		escaped = appendRune(escaped, r)
+	for text := string(compact); ; {
+		plain := plainRun(text)
+		if escaped, text = append(escaped, text[:plain]...), text[plain:]; text == "" {
+			return escaped
+		}
+		r, size := utf8.DecodeRuneInString(text)
+		escaped, text = appendRune(escaped, r), text[size:]
 	}
-	return escaped
 }
 
 // Line returns what encoding/json makes of a value as one line, with its end, that is safe on a terminal.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/signing"
@@ -54,6 +55,10 @@ type Batch struct {
 	indexOnce sync.Once
 	itemList  [][]byte
 	tree      *signing.ItemTree
+
+	encodeOnce     sync.Once
+	encodedReceipt []byte
+	encodeErr      error
 }
 
 // NewBatch returns a batch that only its maker adds to.
@@ -71,6 +76,12 @@ func (b *Batch) Item(index int) (item []byte, path [][]byte) {
 		b.tree = signing.NewItemTree(b.itemList)
 	})
 	return b.itemList[index], b.tree.Path(index)
+}
+
+// EncodedReceipt returns the serialized receipt of a certified batch. All its notifications share the bytes.
+func (b *Batch) EncodedReceipt() ([]byte, error) {
+	b.encodeOnce.Do(func() { b.encodedReceipt, b.encodeErr = proto.Marshal(b.Receipt) })
+	return b.encodedReceipt, b.encodeErr
 }
 
 // Finished reports whether the batch has ended.

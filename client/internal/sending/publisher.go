@@ -34,8 +34,8 @@ type Publisher struct {
 	bytes      int
 	// wanted is the count at which the sender will take a batch that is not full.
 	wanted int
-	// lastSize guesses the size of the next batch.
-	lastSize int
+	// nextSize guesses the size of the next batch.
+	nextSize int
 	scratch  []byte
 	// room, if anyone waits for it, is closed when the window shrinks.
 	room chan struct{}
@@ -76,7 +76,7 @@ func (p *Publisher) Send(ctx context.Context, channel string, encode func([]byte
 		b = p.queued[len(p.queued)-1]
 	}
 	if b == nil || b.full || b.Channel != channel || !b.Fits(p.scratch, p.maxBatch) {
-		b = &Batch{Channel: channel, items: make([]byte, 0, max(p.lastSize, itemSize(p.scratch))), done: make(chan struct{})}
+		b = &Batch{Channel: channel, items: make([]byte, 0, max(p.nextSize, itemSize(p.scratch))), done: make(chan struct{})}
 		p.push(b)
 	}
 	b.Add(p.scratch)
@@ -163,7 +163,8 @@ func (p *Publisher) take(wanted int) *Batch {
 	}
 	b := p.queued[0]
 	p.queued[0], p.queued = nil, p.queued[1:]
-	p.lastSize = len(b.items)
+	// Without the margin, half of all batches would outgrow their room just before their end, and be copied.
+	p.nextSize = min(len(b.items)*9/8, signing.MaxItemsBytes)
 	return b
 }
 

@@ -112,8 +112,8 @@ func (f *selectionFlags) print(out *bufio.Writer, d *client.Delivery) error {
 	if err != nil {
 		return err
 	}
-	_, err = out.Write(append(line, '\n'))
-	return err
+	_, _ = out.Write(line) // A failure lasts, so the next call returns it.
+	return out.WriteByte('\n')
 }
 
 func describeDelivery(d *client.Delivery) string {
