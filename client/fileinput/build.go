@@ -52,6 +52,16 @@ type builder struct {
 	// named are the columns that the options mention.
 	named   []string
 	program *jq.Program
+	// lastKeys outlasts an input, since a stream of messages mostly has the same keys in each.
+	lastKeys *layout
+}
+
+// planKeys is plan for the keys of a JSON object, which the caller may overwrite.
+func (b *builder) planKeys(names []string) (_ *layout, err error) {
+	if b.lastKeys == nil || !slices.Equal(b.lastKeys.names, names) {
+		b.lastKeys, err = b.plan(slices.Clone(names))
+	}
+	return b.lastKeys, err
 }
 
 // plan gives each named column its use.

@@ -67,6 +67,10 @@ func (j *jsonRows) next() (row Row, err error) {
 
 func (j *jsonRows) refuse(err error) error { return j.current.refuse(err) }
 
+func (j *jsonRows) origin() (place piece, size int) {
+	return piece{line: j.current.line, made: true, result: j.current.result}, len(j.current.text)
+}
+
 func (j *jsonRows) build() (row Row, err error) {
 	delivered := slices.Contains(j.row.names, "cursor") && slices.Contains(j.row.names, "offset")
 	if err := j.settleValue(delivered); err != nil {
@@ -87,7 +91,7 @@ func (j *jsonRows) build() (row Row, err error) {
 		if slices.Contains(j.row.names, "") {
 			return Row{}, &Error{Err: errors.New("a key is empty")}
 		}
-		if j.plan, err = j.builder.plan(slices.Clone(j.row.names)); err != nil {
+		if j.plan, err = j.builder.planKeys(j.row.names); err != nil {
 			return Row{}, &Error{Err: err}
 		}
 		j.unseen = slices.DeleteFunc(j.unseen, func(name string) bool { return len(find(j.row.names, name)) > 0 })

@@ -6,8 +6,6 @@ package fileinput
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -59,6 +57,8 @@ type source interface {
 	next() (Row, error)
 	// refuse makes a bad row of the one that next returned.
 	refuse(error) error
+	// origin returns the place of that row, without its text, and how many bytes it was made of.
+	origin() (place piece, size int)
 }
 
 // A Reader reads rows one at a time, and waits for no more input than each needs.
@@ -87,7 +87,9 @@ func (r *Reader) Reset(input io.Reader) {
 }
 
 // Next returns the next valid row, or io.EOF. After an error it returns that error again.
-func (r *Reader) Next() (Row, error) {
+func (r *Reader) Next() (Row, error) { return r.next(validate) }
+
+func (r *Reader) next(judge func(client.Notification) error) (Row, error) {
 	if r.err == nil && r.source == nil {
 		r.source, r.err = r.open()
 	}
@@ -99,7 +101,7 @@ func (r *Reader) Next() (Row, error) {
 			row.Notification.ID = prefix + ":" + strconv.Itoa(r.rows)
 		}
 		if err == nil {
-			if err = validate(row.Notification); err == nil {
+			if err = judge(row.Notification); err == nil {
 				return row, nil
 			}
 			err = r.source.refuse(err)
@@ -132,38 +134,6 @@ func (r *Reader) OtherRows() int {
 	return 0
 }
 
-// Check reads all remaining rows and counts them. It also finds an id that two different rows share,
-// unless bad rows are set aside: the later is then left to end as a conflict.
-func (r *Reader) Check() (rows int, err error) {
-	type use struct {
-		line    int
-		content [sha256.Size]byte
-	}
-	ids := map[[sha256.Size]byte]use{}
-	for ; ; rows++ {
-		row, err := r.Next()
-		if errors.Is(err, io.EOF) {
-			return rows, nil
-		} else if err != nil {
-			return rows, err
-		}
-		if row.Notification.ID == "" {
-			continue
-		}
-		encoded, err := json.Marshal(row.Notification)
-		if err != nil {
-			return rows, &Error{Line: row.Line, Err: err}
-		}
-		id, content := sha256.Sum256([]byte(row.Notification.Channel+"\x00"+row.Notification.ID)), sha256.Sum256(encoded)
-		if earlier, seen := ids[id]; !seen {
-			ids[id] = use{row.Line, content}
-		} else if earlier.content != content && r.builder.SetAside == nil {
-			return rows, &Error{Line: row.Line, Err: fmt.Errorf("the id %s is also on line %d, with other content: "+
-				"if these are not ids, say --map id=", spelling.Quote(row.Notification.ID), earlier.line)}
-		}
-	}
-}
-
 func (r *Reader) open() (source, error) {
 	var input pieces = &scanner{input: r.lines, whole: r.builder.program != nil}
 	if format := r.builder.Format; format == CSV || format == "" && !r.lines.startsAsJSON() {
@@ -192,9 +162,11 @@ func (r *Reader) open() (source, error) {
 	return &jsonRows{builder: r.builder, pieces: input, unseen: unseen}, nil
 }
 
-func validate(n client.Notification) error {
-	err := n.Validate()
-	if invalid := (*client.Error)(nil); errors.As(err, &invalid) {
+func validate(n client.Notification) error { return withoutKind(n.Validate()) }
+
+// withoutKind leaves out the word "invalid", since a fault in the input starts with its place.
+func withoutKind(err error) error {
+	if invalid, ok := errors.AsType[*client.Error](err); ok {
 		return errors.New(invalid.Detail)
 	}
 	return err

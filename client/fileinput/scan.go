@@ -28,8 +28,11 @@ type pieces interface {
 	nextPiece() (piece, error)
 }
 
-// refuse makes a bad row of a fault. The Column of an [Error] counts bytes of the piece, and becomes a place in the file.
-func (p piece) refuse(err error) error {
+// refuse makes a bad row of a fault.
+func (p piece) refuse(err error) error { return &badRow{p.fault(err), p.text} }
+
+// fault gives an error its place. The Column of an [Error] counts bytes of the piece, and becomes a place in the file.
+func (p piece) fault(err error) *Error {
 	fault := &Error{Err: err}
 	errors.As(err, &fault)
 	fault.Line = p.line
@@ -39,15 +42,15 @@ func (p piece) refuse(err error) error {
 	if p.made {
 		fault.Column = 0
 	} else if fault.Column > 0 {
-		before := p.text[:min(fault.Column-1, len(p.text))]
-		fault.Line += bytes.Count(before, []byte{'\n'})
-		if end := bytes.LastIndexByte(before, '\n'); end >= 0 {
+		passed := p.text[:min(fault.Column-1, len(p.text))]
+		fault.Line += bytes.Count(passed, []byte{'\n'})
+		if end := bytes.LastIndexByte(passed, '\n'); end >= 0 {
 			fault.Column -= end + 1
 		} else {
 			fault.Column += p.indent
 		}
 	}
-	return &badRow{fault, p.text}
+	return fault
 }
 
 // A scanner cuts JSON into values by its brackets alone, so that it can go on after one that is damaged.
@@ -131,6 +134,9 @@ func (s *scanner) value() (piece, error) {
 	}
 	var nesting nesting
 	for s.text = s.text[:0]; len(s.text) == 0 || !nesting.closed; s.skip() {
+		if nesting.quoted && !nesting.escaped && !s.input.afterCR {
+			s.takeText(limit)
+		}
 		c, err := s.peek()
 		if err != nil && !errors.Is(err, io.EOF) {
 			return piece{}, err
@@ -145,6 +151,14 @@ func (s *scanner) value() (piece, error) {
 	s.oneLiner = s.oneLiner || nesting.closed && s.input.number+1 == p.line
 	p.text = bytes.TrimRight(s.text, " \t\n")
 	return p, nil
+}
+
+// takeText takes at once what has arrived of a string, up to a byte that may end it.
+func (s *scanner) takeText(limit int) {
+	arrived, _ := s.input.Peek(min(s.input.Buffered(), limit-len(s.text)))
+	run := runBefore(arrived, "\"\\\n\r")
+	s.text, s.column = append(s.text, run...), s.column+len(run)
+	_, _ = s.input.Discard(len(run))
 }
 
 // endsBefore finds the end of a value that no bracket closes: a plain element, or a line that was cut short.

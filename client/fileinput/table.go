@@ -119,6 +119,13 @@ func (t *table) refuse(err error) error {
 	return &badRow{fault, t.asJSON()}
 }
 
+func (t *table) origin() (place piece, size int) {
+	for _, text := range t.record {
+		size += len(text) + 1
+	}
+	return piece{line: t.lastLine, made: true}, size
+}
+
 // asJSON writes the latest row as an object, or as a list of cells if they do not fit the header.
 func (t *table) asJSON() []byte {
 	members := map[string]string{}

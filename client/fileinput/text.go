@@ -115,8 +115,14 @@ func (q *quotedLineEnds) Read(out []byte) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	chunk = chunk[:min(len(chunk), len(out))]
 	count := 0
-	for count < min(len(chunk), len(out)) && !q.lines.afterCR {
+	for count < len(chunk) && !q.lines.afterCR {
+		run := runBefore(chunk[count:min(len(chunk), count+max(maxRowBytes-q.rowBytes, 0))], "\n\r"+hiddenCR)
+		q.quoted, q.rowBytes = q.quoted != (bytes.Count(run, []byte{'"'})%2 == 1), q.rowBytes+len(run)
+		if count += copy(out[count:], run); count == len(chunk) {
+			break
+		}
 		c := chunk[count]
 		switch {
 		case c == '"':
@@ -138,4 +144,16 @@ func (q *quotedLineEnds) Read(out []byte) (int, error) {
 		count++
 	}
 	return q.lines.Discard(count)
+}
+
+// runBefore returns a start of text that holds none of some bytes. For a few, a search for each is far quicker
+// than a look at every byte. Runs are short, or text that is full of one would be searched to its end for another each time.
+func runBefore(text []byte, stops string) []byte {
+	text = text[:min(len(text), 512)]
+	for i := range len(stops) {
+		if at := bytes.IndexByte(text, stops[i]); at >= 0 {
+			text = text[:at]
+		}
+	}
+	return text
 }

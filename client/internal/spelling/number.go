@@ -40,6 +40,20 @@ var (
 
 // Number reads a decimal number, with or without digit groups, an exponent or a per cent sign.
 func Number(text string, decimal Decimal) (float64, error) {
+	if hasOneReading(text, decimal) {
+		return Literal(text)
+	}
+	return anyNumber(text, decimal)
+}
+
+// hasOneReading finds the usual numbers, such as 7 and 0.25, which need no pattern. Three digits after a point may be a group.
+func hasOneReading(text string, decimal Decimal) bool {
+	isDigits := func(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
+	whole, fraction, hasPoint := strings.Cut(text, ".")
+	return isDigits(whole) && (!hasPoint || decimal != Comma && len(fraction) != 3 && isDigits(fraction))
+}
+
+func anyNumber(text string, decimal Decimal) (float64, error) {
 	digits, percent := strings.CutSuffix(typography.Replace(strings.TrimSpace(text)), "%")
 	digits = strings.TrimSpace(digits)
 	point := decimal != Comma && withPoint.MatchString(digits)

@@ -12,15 +12,25 @@ import (
 	"io"
 	"os"
 
+	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/fileinput"
 	"github.com/tocsin/tocsin/internal/display"
 	"github.com/tocsin/tocsin/internal/exactjson"
 )
 
+// readAhead is how much of a file one system call fetches.
+const readAhead = 64 << 10
+
+// A row is a notification and the line that it starts on.
+type row struct {
+	line    int
+	checked client.Checked
+}
+
 // An Input is the rows to publish.
 type Input struct {
 	// next returns io.EOF after the last row.
-	next func() (fileinput.Row, error)
+	next func() (row, error)
 	// total is how many rows passed the check, or -1 for a pipe that is still open.
 	total int
 	// source describes the file, if it is one.
@@ -57,7 +67,7 @@ func Open(ctx context.Context, source Source, options fileinput.Options) (*Input
 		}
 		stream, name, input.close = file, source.File, file.Close
 	}
-	if err := input.check(ctx, source, stream, options); err != nil {
+	if err := input.check(ctx, source, stream, options, maxKeptBytes); err != nil {
 		_ = input.close() // The first error says more.
 		return nil, fmt.Errorf("%s: %w; nothing was published", name, err)
 	}
@@ -72,14 +82,15 @@ func singleInput(options fileinput.Options) (*Input, error) {
 	if err != nil {
 		return nil, err
 	}
-	var after error
-	return &Input{total: 1, interrupt: func() {}, close: func() error { return nil }, next: func() (row fileinput.Row, err error) {
+	checked, after := notification.Checked()
+	return &Input{total: 1, interrupt: func() {}, close: func() error { return nil }, next: func() (_ row, err error) {
 		err, after = after, io.EOF
-		return fileinput.Row{Notification: notification}, err
+		return row{checked: checked}, err
 	}}, nil
 }
 
-func (in *Input) check(ctx context.Context, source Source, stream io.Reader, options fileinput.Options) error {
+// check keeps the rows for sending if they fit in room, and none is set aside.
+func (in *Input) check(ctx context.Context, source Source, stream io.Reader, options fileinput.Options, room int) error {
 	ctx, cancel := context.WithCancel(ctx)
 	in.interrupt = cancel
 	whole, rest, err := in.settle(ctx, stream)
@@ -87,18 +98,19 @@ func (in *Input) check(ctx context.Context, source Source, stream io.Reader, opt
 		return err
 	}
 	open := func(stream io.Reader) (*fileinput.Reader, error) {
-		return fileinput.NewReader(cancellableReader{ctx, stream}, options)
+		return fileinput.NewReader(bufio.NewReaderSize(cancellableReader{ctx, stream}, readAhead), options)
 	}
+	kept := &keptRows{room: room, dropped: whole == nil}
 	if in.total = -1; source.SetAside != "" {
 		// The check only passes over bad rows. They are stored when they are read again.
-		options.SetAside = func(fileinput.BadRow) error { return nil }
+		options.SetAside = func(fileinput.BadRow) error { kept.drop(); return nil }
 	}
+	var reader *fileinput.Reader
 	if whole != nil {
-		checker, err := open(io.NewSectionReader(whole, 0, whole.Size()))
-		if err != nil {
+		if reader, err = open(io.NewSectionReader(whole, 0, whole.Size())); err != nil {
 			return err
 		}
-		if in.total, err = checker.Check(); err != nil {
+		if in.total, err = reader.CheckEach(kept.add); err != nil {
 			return err
 		}
 		rest = whole
@@ -111,11 +123,15 @@ func (in *Input) check(ctx context.Context, source Source, stream io.Reader, opt
 		closeSource := in.close
 		options.SetAside, in.close = bad.add, func() error { return errors.Join(bad.close(source.Notes), closeSource()) }
 	}
-	reader, err := open(rest)
+	read := func() (row, error) { return kept.take(ctx) }
+	if kept.dropped {
+		reader, err = open(rest)
+		read = func() (row, error) { return readRow(reader) }
+	}
 	noted, rows := false, 0
-	in.next = func() (row fileinput.Row, err error) {
-		for row, err = reader.Next(); err == nil && row.Line < source.FromLine; {
-			row, err = reader.Next()
+	in.next = func() (next row, err error) {
+		for next, err = read(); err == nil && next.line < source.FromLine; {
+			next, err = read()
 			rows++
 		}
 		if err == nil {
@@ -127,9 +143,18 @@ func (in *Input) check(ctx context.Context, source Source, stream io.Reader, opt
 			noted = true
 			fmt.Fprintf(source.Notes, "note: skipped %s above the header\n", display.Count(skipped, "line"))
 		}
-		return row, err
+		return next, err
 	}
 	return err
+}
+
+func readRow(reader *fileinput.Reader) (row, error) {
+	next, err := reader.Next()
+	if err != nil {
+		return row{}, err
+	}
+	checked, err := next.Notification.Checked()
+	return row{next.Line, checked}, err
 }
 
 // noteEnd keeps an export that failed, or a filter that matches nothing, from looking like success.
@@ -167,7 +192,7 @@ func (in *Input) Print(stdout io.Writer) error {
 			return out.Flush()
 		}
 		if err == nil {
-			err = exactjson.Print(out, row.Notification)
+			err = exactjson.Print(out, row.checked.Notification())
 		}
 		if err != nil || in.total < 0 {
 			if err := errors.Join(err, out.Flush()); err != nil {

@@ -14,7 +14,6 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/tocsin/tocsin/client"
-	"github.com/tocsin/tocsin/client/fileinput"
 	"github.com/tocsin/tocsin/internal/display"
 	"github.com/tocsin/tocsin/internal/exactjson"
 )
@@ -102,7 +101,7 @@ func (r *Report) openReceipts(path string, source os.FileInfo) (err error) {
 	return err
 }
 
-func (r *Report) add(row fileinput.Row, result client.Result, err error) {
+func (r *Report) add(row row, result client.Result, err error) {
 	r.rows++
 	if r.progress != nil {
 		_ = r.progress.Add(1)
@@ -123,18 +122,19 @@ func (r *Report) add(row fileinput.Row, result client.Result, err error) {
 	} else if r.receipts != nil {
 		r.writeErr = cmp.Or(r.writeErr, r.keepReceipt(result))
 	}
-	if n := row.Notification; r.asJSON {
+	if r.asJSON {
+		n := row.checked.Notification()
 		r.writeErr = cmp.Or(r.writeErr, exactjson.Print(r.out, outcomeLine{
-			row.Line, result.Outcome, cmp.Or(n.Channel, client.DefaultChannel), n.Service, n.Type, n.Subtype, n.ID,
+			row.line, result.Outcome, cmp.Or(n.Channel, client.DefaultChannel), n.Service, n.Type, n.Subtype, n.ID,
 			result.Offset, result.Time.UTC(), reason, cause,
 		}))
 		return
 	}
 	if last := len(r.runs) - 1; last < 0 || r.runs[last].outcome != result.Outcome || r.runs[last].cause != cause {
-		r.runs = append(r.runs, outcomeRun{outcome: result.Outcome, cause: cause, firstLine: row.Line, firstOffset: result.Offset})
+		r.runs = append(r.runs, outcomeRun{outcome: result.Outcome, cause: cause, firstLine: row.line, firstOffset: result.Offset})
 	}
 	run := &r.runs[len(r.runs)-1]
-	run.rows, run.lastLine, run.lastOffset = run.rows+1, row.Line, result.Offset
+	run.rows, run.lastLine, run.lastOffset = run.rows+1, row.line, result.Offset
 }
 
 func (r *Report) keepReceipt(result client.Result) error {

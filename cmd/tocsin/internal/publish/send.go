@@ -19,7 +19,7 @@ const (
 )
 
 type sentRow struct {
-	row     fileinput.Row
+	row     row
 	pending client.Pending
 	// err says why the row was not sent.
 	err error
@@ -51,10 +51,10 @@ func Rows(ctx context.Context, connection *client.Client, input *Input, report *
 				inputErr = err
 				return
 			}
-			lastLine = row.Line
+			lastLine = row.line
 			next := sentRow{row: row, err: sending.Err()}
 			if next.err == nil {
-				if next.pending, next.err = publisher.Send(sending, row.Notification); next.err != nil {
+				if next.pending, next.err = publisher.SendChecked(sending, row.checked); next.err != nil {
 					stop()
 				}
 			}

@@ -1,0 +1,71 @@
+package publish
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tocsin/tocsin/client/fileinput"
+)
+
+func TestRowsAreReadOnceIfTheyFitAndOtherwiseAgain(t *testing.T) {
+	const rows = 1000
+	text := "title\nservice,type,value\n" + strings.Repeat("a,ContextChange,first\n", rows)
+	for name, test := range map[string]struct {
+		room      int
+		bad, want string
+	}{
+		"they fit":           {maxKeptBytes, "", "first"},
+		"half of them fit":   {rows / 2 * rowBytes, "", "again"},
+		"a row is set aside": {maxKeptBytes, ",ContextChange,bad\n", "again"},
+	} {
+		path := filepath.Join(t.TempDir(), "rows.csv")
+		write := func(text string) {
+			if err := os.WriteFile(path, []byte(text+test.bad), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		write(text)
+		file, err := os.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var out, notes strings.Builder
+		in := &Input{close: file.Close}
+		if err := in.check(t.Context(), Source{FromLine: 13, SetAside: path + ".bad", Notes: &notes}, file, fileinput.Options{}, test.room); err != nil {
+			t.Fatal(err)
+		}
+		write(strings.ReplaceAll(text, "first", "again"))
+		if err := errors.Join(in.Print(&out), in.Close()); err != nil {
+			t.Fatal(err)
+		}
+		if want := strings.Repeat(`{"service":"a","type":"ContextChange","value":"`+test.want+"\"}\n", rows-10); out.String() != want {
+			t.Errorf("%s: %d bytes in place of %d, from %.80s", name, out.Len(), len(want), &out)
+		}
+		if got := notes.String(); !strings.Contains(got, "skipped 1 line") || strings.Contains(got, "set aside 1 bad row") != (test.bad != "") {
+			t.Errorf("%s: the notes are %q", name, got)
+		}
+	}
+}
+
+func TestAnInterruptEndsTheKeptRows(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "rows.csv")
+	if err := os.WriteFile(path, []byte("service,type,value\na,b,c\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	in, err := Open(ctx, Source{File: path, Notes: io.Discard}, fileinput.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer in.Close()
+	interrupt()
+	if _, err := in.next(); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+}
