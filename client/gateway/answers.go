@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strconv"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -88,14 +90,14 @@ func (p *problem) write(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Retry-After", "1")
 	}
 	if len(p.results) > 0 {
-		_ = writeList(w, p.status, p, "results", p.results)
+		_ = writeList(w, p.status, p, "results", p.results, result.MarshalJSON)
 	} else {
 		_ = writeJSON(w, p.status, p)
 	}
 }
 
 // writeList writes an object with one more member, a list, which it encodes one element at a time.
-func writeList[T any](w http.ResponseWriter, status int, rest any, name string, list []T) error {
+func writeList[T any](w http.ResponseWriter, status int, rest any, name string, list []T, encode func(T) ([]byte, error)) error {
 	text, err := exactjson.Line(rest)
 	if err != nil {
 		return err
@@ -104,22 +106,37 @@ func writeList[T any](w http.ResponseWriter, status int, rest any, name string, 
 		text = append(text, ',')
 	}
 	text = fmt.Appendf(text, "%q:[", name)
-	startJSON(w, status)
 	for i := range list {
-		element, err := exactjson.Line(list[i])
+		element, err := encode(list[i])
 		if err != nil {
-			// The status has left, so only a broken answer can tell the caller.
+			// The status may have left, so only a broken answer can tell the caller.
 			panic(http.ErrAbortHandler)
-		} else if i > 0 {
-			text = append(text, ',')
 		}
-		if _, err := w.Write(append(text, element[:len(element)-1]...)); err != nil { //nolint:gosec // JSON, sent as such with nosniff
-			return nil
+		if i == 1 {
+			startJSON(w, status)
 		}
-		text = text[:0]
+		if i > 0 {
+			if _, err := w.Write(text); err != nil { //nolint:gosec // JSON, sent as such with nosniff
+				return nil
+			}
+			text = append(text[:0], ',')
+		}
+		text = append(slices.Grow(text, len(element)+len(listEnd)), element...)
 	}
-	_, _ = w.Write(append(text, "]}\n"...))
+	if text = append(text, listEnd...); len(list) <= 1 {
+		// The usual answer is whole by now, and need not go in chunks.
+		w.Header().Set("Content-Length", strconv.Itoa(len(text)))
+		startJSON(w, status)
+	}
+	_, _ = w.Write(text)
 	return nil
+}
+
+const listEnd = "]}\n"
+
+func asJSON[T any](value T) ([]byte, error) {
+	line, err := exactjson.Line(value)
+	return bytes.TrimSuffix(line, []byte("\n")), err
 }
 
 func startJSON(w http.ResponseWriter, status int) {

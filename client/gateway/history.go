@@ -33,7 +33,7 @@ type page struct {
 }
 
 func (p page) write(w http.ResponseWriter) error {
-	return writeList(w, http.StatusOK, p, "notifications", p.Notifications)
+	return writeList(w, http.StatusOK, p, "notifications", p.Notifications, asJSON)
 }
 
 func (g *Gateway) getHistory(w http.ResponseWriter, r *http.Request) error {

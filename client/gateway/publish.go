@@ -10,11 +10,13 @@ import (
 	"mime"
 	"net/http"
 	"regexp"
+	"sync"
 	"time"
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/fileinput"
 	"github.com/tocsin/tocsin/client/gateway/internal/feed"
+	"github.com/tocsin/tocsin/internal/exactjson"
 	"github.com/tocsin/tocsin/internal/textfile"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -22,11 +24,23 @@ import (
 const maxBodyBytes = 8 << 20
 
 type result struct {
-	Outcome client.Outcome `json:"outcome"`
-	Offset  uint64         `json:"offset,omitempty"`
-	Time    time.Time      `json:"time,omitzero"`
-	// Receipt is JSON inside a string. As an object, callers' JSON tools would respell its numbers, and it would no longer verify.
-	Receipt receipt `json:"receipt,omitzero"`
+	Outcome client.Outcome
+	Offset  uint64
+	Time    time.Time
+	Receipt receipt
+}
+
+// MarshalJSON puts the receipt inside a string. As an object, callers' JSON tools would respell its numbers, and it would no longer verify.
+func (r result) MarshalJSON() ([]byte, error) {
+	proof, err := r.Receipt.MarshalText()
+	var w exactjson.Writer
+	w.AnyString("outcome", string(r.Outcome))
+	if r.Offset > 0 {
+		w.Count("offset", r.Offset)
+	}
+	w.Time("time", r.Time)
+	w.String("receipt", string(proof))
+	return w.Close(), err
 }
 
 // A receipt is made only as it is written, since it is many times larger than a small notification.
@@ -108,13 +122,22 @@ func (g *Gateway) postNotifications(w http.ResponseWriter, r *http.Request) erro
 // maxRequestSize is the most that [feed.Size] can come to for notifications that fit one request.
 const maxRequestSize = 5 * signing.MaxItemsBytes
 
+// smallBodyReaders holds readers of JSON, since making one costs more than reading an alert. Each keeps its last body in memory.
+var smallBodyReaders sync.Pool
+
 // decodeNotifications reads a body as `tocsin publish --file` reads a file.
 func decodeNotifications(body []byte, format fileinput.Format) (notifications []client.Notification, err error) {
 	if len(bytes.TrimSpace(textfile.Decode(body))) == 0 {
 		return nil, errors.New("the body is empty: send a JSON object, or an array of them")
 	}
-	rows, err := fileinput.NewReader(bytes.NewReader(body), fileinput.Options{Format: format, NullValue: true})
-	if err != nil {
+	var rows *fileinput.Reader
+	if format == fileinput.JSON && len(body) <= smallBodyBytes {
+		rows, _ = smallBodyReaders.Get().(*fileinput.Reader)
+		defer func() { smallBodyReaders.Put(rows) }()
+	}
+	if rows != nil {
+		rows.Reset(bytes.NewReader(body))
+	} else if rows, err = fileinput.NewReader(bytes.NewReader(body), fileinput.Options{Format: format, NullValue: true}); err != nil {
 		return nil, err
 	}
 	for size := 0; ; {
@@ -203,5 +226,5 @@ func answer(w http.ResponseWriter, results []result, err error) error {
 		failure.results = results
 		return &failure
 	}
-	return writeList(w, http.StatusOK, struct{}{}, "results", results)
+	return writeList(w, http.StatusOK, struct{}{}, "results", results, result.MarshalJSON)
 }

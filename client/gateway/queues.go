@@ -48,7 +48,7 @@ func (g *Gateway) postPull(w http.ResponseWriter, r *http.Request) error {
 	defer cancel()
 	ctx, timedOut := context.WithTimeout(ctx, wait)
 	defer timedOut()
-	return writeList(w, http.StatusOK, struct{}{}, "leases", queue.Pull(ctx, limit))
+	return writeList(w, http.StatusOK, struct{}{}, "leases", queue.Pull(ctx, limit), asJSON)
 }
 
 // settlement is the body of ack, nack and extend.

@@ -66,6 +66,9 @@ func (l *Lane) Cancel(ticket Ticket) {
 
 // Enter waits for a place, for no longer than the timeout.
 func (l *Lane) Enter(ctx context.Context, timeout time.Duration) error {
+	if l.TryEnter() {
+		return nil
+	}
 	ticket := l.Queue(false)
 	select {
 	case admitted := <-ticket:
