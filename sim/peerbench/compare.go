@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -11,12 +12,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 var (
-	compareRounds = flag.Int("compare", 0, "run every trial this many times, in turn, and print the medians and ratios")
-	compareOnly   = flag.String("only", "", "with -compare: a regular expression for the names of the trials to run")
-	comparePlot   = flag.String("plot", "", "with -compare: write a chart to this SVG file")
+	compareRounds   = flag.Int("compare", 0, "run every trial this many times, in turn, and print the medians and ratios")
+	compareOnly     = flag.String("only", "", "with -compare: a regular expression for the names of the trials to run")
+	comparePlot     = flag.String("plot", "", "with -compare: write a chart to this SVG file")
+	compareCurves   = flag.String("curves", "", "with -compare: plot delay against offered load in this SVG file")
+	comparePrograms = flag.String("programs", "", "with -compare: a folder that keeps tocsin and its variants between runs; those that are missing are built")
 )
 
 // A trial is one command line of this program.
@@ -30,6 +34,9 @@ type trial struct {
 // briefly is for trials that no ratio rests on.
 const briefly = "-duration=4s"
 
+// stepwise gives each offered rate a second and a half.
+const stepwise = "-duration=9s"
+
 var trials = []trial{
 	{name: "Tocsin", system: "tocsin", workload: "throughput"},
 	{name: "NATS, fsync", system: "nats-fsync", workload: "throughput"},
@@ -40,6 +47,12 @@ var trials = []trial{
 	{name: "Tocsin, refreshing", system: "tocsin", workload: "throughput", args: []string{"-tocsin-refresh", "10s", "-duration", "30s"}},
 	{name: "Tocsin, 7 brokers", system: "tocsin", workload: "throughput", args: []string{"-tocsin-brokers", "7", briefly}},
 	{name: "Tocsin, 20 ms apart", system: "tocsin", workload: "throughput", program: "internal/distant", args: []string{briefly}},
+	{name: "Tocsin", system: "tocsin", workload: "alerts"},
+	{name: "NATS, fsync", system: "nats-fsync", workload: "alerts"},
+	{name: "NATS, no fsync", system: "nats", workload: "alerts"},
+	{name: "Tocsin", system: "tocsin", workload: "load", args: []string{stepwise}},
+	{name: "NATS, fsync", system: "nats-fsync", workload: "load", args: []string{stepwise}},
+	{name: "NATS, no fsync", system: "nats", workload: "load", args: []string{stepwise}},
 	{name: "Tocsin", system: "tocsin", workload: "latency"},
 	{name: "NATS, fsync", system: "nats-fsync", workload: "latency"},
 	{name: "NATS, no fsync", system: "nats", workload: "latency"},
@@ -60,35 +73,51 @@ func compare(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("-only: %w", err)
 	}
-	programs, err := os.MkdirTemp("", "peerbench")
+	chosen := slices.DeleteFunc(slices.Clone(trials), func(t trial) bool { return !only.MatchString(t.key()) })
+	if len(chosen) == 0 {
+		return errors.New(`-only matches no trial: their names are like "latency: NATS, fsync"`)
+	}
+	programs, err := filepath.Abs(*comparePrograms)
+	if *comparePrograms == "" {
+		programs, err = os.MkdirTemp("", "peerbench")
+		defer os.RemoveAll(programs)
+	}
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(programs)
-	chosen := slices.DeleteFunc(slices.Clone(trials), func(t trial) bool { return !only.MatchString(t.key()) })
 	all := outcomes{}
+	// What was measured before a failure is still shown.
+	err = all.gather(ctx, chosen, programs)
+	all.printTables(os.Stdout)
+	if *comparePlot != "" {
+		err = errors.Join(err, all.plot(*comparePlot))
+	}
+	if *compareCurves != "" {
+		err = errors.Join(err, all.plotCurves(*compareCurves))
+	}
+	return err
+}
+
+func (o outcomes) gather(ctx context.Context, chosen []trial, programs string) error {
 	for round := 1; round <= *compareRounds; round++ {
 		for _, t := range chosen {
+			began := time.Now()
 			r, err := t.run(ctx, programs)
 			if err != nil {
-				return fmt.Errorf("%s: %w", t.key(), err)
+				return fmt.Errorf("round %d, %s: %w", round, t.key(), err)
 			}
-			fmt.Fprintf(os.Stderr, "round %d, %s: ", round, t.name)
+			fmt.Fprintf(os.Stderr, "round %d, %s, took %.0f s: ", round, t.name, time.Since(began).Seconds())
 			r.print(os.Stderr)
-			all[t.key()] = append(all[t.key()], r)
+			o[t.key()] = append(o[t.key()], r)
 		}
 	}
-	all.printTables(os.Stdout)
-	if *comparePlot == "" {
-		return nil
-	}
-	return all.plot(*comparePlot)
+	return nil
 }
 
 func (t trial) run(ctx context.Context, programs string) (r result, err error) {
 	args := []string{"-json", "-system", t.system, "-workload", t.workload}
 	flag.Visit(func(given *flag.Flag) {
-		if given.Name == "duration" || given.Name == "dir" || strings.HasPrefix(given.Name, "rabbitmq-") {
+		if given.Name == "duration" || given.Name == "warmup" || given.Name == "dir" || strings.HasPrefix(given.Name, "rabbitmq-") {
 			args = append(args, "-"+given.Name+"="+given.Value.String())
 		}
 	})

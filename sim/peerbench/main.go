@@ -77,11 +77,14 @@ func run() error {
 	if !ok {
 		return fmt.Errorf("-workload must be one of: %s", names(workloads))
 	}
-	if *duration <= 0 {
-		return errors.New("-duration must be positive")
+	if *duration < time.Millisecond || *warmup < 0 {
+		return errors.New("-duration must be at least 1ms, and -warmup cannot be negative")
+	}
+	if _, carries := newSystem().(alertSystem); w.alerts && !carries {
+		return fmt.Errorf("%s has no driver for the workload %s", *systemName, *workloadName)
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, startTimeout+warmup+*duration+2*drainTimeout)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout+*warmup+*duration+2*drainTimeout)
 	defer cancel()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)

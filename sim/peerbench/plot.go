@@ -27,8 +27,8 @@ var ourColour, theirColour = color.RGBA{0xc2, 0x41, 0x0c, 0xff}, color.RGBA{0x94
 
 // plot draws one panel of bars for each figure, one above the other.
 func (o outcomes) plot(path string) error {
-	figures := slices.DeleteFunc([]figure{rateFigure, latencyFigure, gapFigure}, func(f figure) bool { return len(o.names(f)) == 0 })
-	heightOf := func(f figure) vg.Length { return titleHeight + rowHeight*vg.Length(len(o.names(f))) }
+	figures := slices.DeleteFunc([]figure{rateFigure, alertsFigure, latencyFigure, gapFigure}, func(f figure) bool { return len(o.names(f.workload)) == 0 })
+	heightOf := func(f figure) vg.Length { return titleHeight + rowHeight*vg.Length(len(o.names(f.workload))) }
 	var top vg.Length
 	for _, f := range figures {
 		top += heightOf(f)
@@ -43,6 +43,10 @@ func (o outcomes) plot(path string) error {
 		panel.Draw(draw.Canvas{Canvas: canvas, Rectangle: area})
 		top -= heightOf(f)
 	}
+	return save(canvas, path)
+}
+
+func save(canvas *vgsvg.Canvas, path string) error {
 	var svg bytes.Buffer
 	if _, err := canvas.WriteTo(&svg); err != nil {
 		return err
@@ -54,7 +58,7 @@ func (o outcomes) panel(f figure) (*plot.Plot, error) {
 	p := plot.New()
 	p.Title.Text, p.Title.TextStyle.Font.Variant = f.title, "Sans"
 	p.HideAxes()
-	names := o.names(f)
+	names := o.names(f.workload)
 	var values, rows plotter.XYLabels
 	for i, name := range names {
 		value, row := median(o.values(f, name)), float64(-i)

@@ -15,6 +15,7 @@ type figure struct {
 
 var (
 	rateFigure    = figure{"Acknowledged and delivered a second", "throughput", func(r result) float64 { return r.Rate }}
+	alertsFigure  = figure{"Alerts a second, with a filtered subscriber", "alerts", func(r result) float64 { return r.Rate }}
 	memoryFigure  = figure{"Peak proportional set size, MiB", "throughput", func(r result) float64 { return r.ServerPSS }}
 	latencyFigure = figure{"Publish to delivery, median, ms", "latency", func(r result) float64 { return r.DeliveryDelay.P50 }}
 	gapFigure     = figure{"Longest gap when the leader is killed, ms", "failover", func(r result) float64 { return r.LongestGap }}
@@ -28,6 +29,7 @@ type ratio struct {
 
 var ratios = []ratio{
 	{rateFigure, "Tocsin", "NATS, fsync", "at least 2"},
+	{alertsFigure, "Tocsin", "NATS, fsync", "none"},
 	{latencyFigure, "Tocsin", "NATS, fsync", "at most 3"},
 	{gapFigure, "Tocsin", "RabbitMQ", "at most 0.5"},
 	{memoryFigure, "Tocsin", "NATS, fsync", "at most 0.7"},
@@ -45,9 +47,9 @@ func (o outcomes) values(f figure, name string) (values []float64) {
 	return values
 }
 
-func (o outcomes) names(f figure) (names []string) {
+func (o outcomes) names(workload string) (names []string) {
 	for _, t := range trials {
-		if t.workload == f.workload && len(o[t.key()]) > 0 {
+		if t.workload == workload && len(o[t.key()]) > 0 {
 			names = append(names, t.name)
 		}
 	}
@@ -65,14 +67,18 @@ func rounded(x float64) string {
 }
 
 func (o outcomes) printTables(w io.Writer) {
-	for _, f := range []figure{rateFigure, memoryFigure, latencyFigure, gapFigure} {
+	for _, f := range []figure{rateFigure, alertsFigure, memoryFigure, latencyFigure, gapFigure} {
+		if len(o.names(f.workload)) == 0 {
+			continue
+		}
 		fmt.Fprintf(w, "| %s | Median | Least | Most |\n|---|---|---|---|\n", f.title)
-		for _, name := range o.names(f) {
+		for _, name := range o.names(f.workload) {
 			values := o.values(f, name)
 			fmt.Fprintf(w, "| %s | %s | %s | %s |\n", name, rounded(median(values)), rounded(values[0]), rounded(slices.Max(values)))
 		}
 		fmt.Fprintln(w)
 	}
+	o.printCurves(w)
 	fmt.Fprint(w, "| Figure | Of | To | Ratio | Goal |\n|---|---|---|---|---|\n")
 	for _, r := range ratios {
 		if ours, theirs := o.values(r.figure, r.ours), o.values(r.figure, r.theirs); len(ours) > 0 && len(theirs) > 0 {

@@ -53,7 +53,11 @@ func (s *tocsinSystem) Start(ctx context.Context, c *cluster, w workload, l *led
 	if err != nil {
 		return "", err
 	}
-	subscription, err := reader.Subscribe(ctx, client.Query{})
+	var query client.Query
+	if w.alerts {
+		query.Attributes = map[string]client.Value{"severity": client.Text(wantedSeverity)}
+	}
+	subscription, err := reader.Subscribe(ctx, query)
 	if err != nil {
 		return "", err
 	}
@@ -65,7 +69,11 @@ func (s *tocsinSystem) Start(ctx context.Context, c *cluster, w workload, l *led
 				}
 				return
 			}
-			l.Delivered(delivery.Sealed.Ciphertext)
+			if w.alerts {
+				l.DeliveredAlert(alertIn(&delivery.Notification))
+			} else {
+				l.Delivered(delivery.Sealed.Ciphertext)
+			}
 		}
 	}()
 	options, err := s.publisherOptions(ctx)
@@ -169,10 +177,36 @@ func (p tocsinPublisher) acknowledge(ctx context.Context, l *ledger) {
 
 // Publish carries the body as ciphertext, the one field that holds arbitrary bytes.
 func (s *tocsinSystem) Publish(id uint64, body []byte) error {
-	p := s.publishers[id%uint64(len(s.publishers))]
-	pending, err := p.Send(s.ctx, client.Notification{
+	return s.send(id, client.Notification{
 		Service: "bench", Type: client.ContextChange, Value: client.Number(0), Sealed: &client.Sealed{Ciphertext: body},
 	})
+}
+
+func (s *tocsinSystem) PublishAlert(a alert) error {
+	return s.send(a.Sequence, client.Notification{
+		Service: a.Product, Type: client.ThreatLevelChange, Subtype: a.Advisory, Value: client.Number(a.Level),
+		Attributes: map[string]client.Value{
+			"sequence": client.Number(float64(a.Sequence)), "severity": client.Text(a.Severity), "vendor": client.Text(a.Vendor),
+			"title": client.Text(a.Title), "description": client.Text(a.Description), "action": client.Text(a.Action),
+			"due": client.Text(a.Due), "notes": client.Text(a.Notes), "exploited": client.Bool(a.Exploited),
+		},
+	})
+}
+
+func alertIn(n *client.Notification) alert {
+	text := func(name string) string { return n.Attributes[name].String() }
+	sequence, _ := n.Attributes["sequence"].Number()
+	exploited, _ := n.Attributes["exploited"].Bool()
+	level, _ := n.Value.Number()
+	return alert{
+		Sequence: uint64(sequence), Product: n.Service, Advisory: n.Subtype, Level: level, Severity: text("severity"), Vendor: text("vendor"),
+		Title: text("title"), Description: text("description"), Action: text("action"), Due: text("due"), Notes: text("notes"), Exploited: exploited,
+	}
+}
+
+func (s *tocsinSystem) send(id uint64, n client.Notification) error {
+	p := s.publishers[id%uint64(len(s.publishers))]
+	pending, err := p.Send(s.ctx, n)
 	if err == nil {
 		p.sent <- tocsinSent{id, pending}
 	}
