@@ -38,6 +38,8 @@ type Batch struct {
 
 	request *signing.Request
 	signed  time.Time
+	// turn is when the requests that were ahead of it then should be through.
+	turn time.Time
 	// copied is set if a follower is to get it too.
 	copied bool
 	// earlier holds its versions with less proof of work, any of which may be the one that is certified.

@@ -13,6 +13,9 @@ import (
 // If the leader is slow with those too, the follower has it replaced. If it is slow only with
 // the others, the client sees the difference, and copies them all for a while. Averages would not
 // show a leader that singles out a few among many, so a request that is overdue is copied as well.
+//
+// A request that waits behind its publisher's own backlog is not being held. So it is timed from its turn, which is
+// when those ahead of it should be through. Otherwise a publisher at full speed would send nearly everything twice.
 
 const (
 	// One request in each sampleEvery is copied, and fewer if they are large.
@@ -46,13 +49,16 @@ type copies struct {
 	aloneCount      int
 }
 
+// transit is how long a leader may take over a backlog. Copies could hold it to no higher rate than their own.
+func transit(bytes int) time.Duration { return time.Duration(bytes) * time.Second / allBytesPerSecond }
+
 // wanted reports whether to copy a new request, along with those before it that are still under way.
 func (c *copies) wanted(now time.Time, bytesUnderWay int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	pause := max(sampleEvery, time.Duration(c.lastBytes)*time.Second/sampleBytesPerSecond)
 	if now.Before(c.suspectUntil) {
-		pause = time.Duration(c.lastBytes) * time.Second / allBytesPerSecond
+		pause = transit(c.lastBytes)
 	}
 	if now.Sub(c.last) < pause {
 		return false
@@ -61,17 +67,17 @@ func (c *copies) wanted(now time.Time, bytesUnderWay int) bool {
 	return true
 }
 
-// overdue reports whether to copy a request that has waited since it was signed, or else when to ask again.
-func (c *copies) overdue(signed, now time.Time, bytes int) (yes bool, again time.Time) {
+// overdue reports whether to copy a request that has waited since its turn, or else when to ask again.
+func (c *copies) overdue(turn, now time.Time, bytes int) (yes bool, again time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.copied == 0 {
 		return false, now.Add(sampleEvery)
 	}
-	if due := brokers.Later(signed.Add(2*c.copied+overdueMargin), c.nextOverdue); now.Before(due) {
+	if due := brokers.Later(turn.Add(2*c.copied+overdueMargin), c.nextOverdue); now.Before(due) {
 		return false, due
 	}
-	c.nextOverdue = now.Add(time.Duration(bytes) * time.Second / allBytesPerSecond)
+	c.nextOverdue = now.Add(transit(bytes))
 	return true, now
 }
 

@@ -108,16 +108,20 @@ func (s *sender) settle(b *Batch, roster *signing.Roster, receipt *api.Receipt) 
 		return errors.New("its receipt is for another request")
 	}
 	for len(s.inFlight) > 0 && s.inFlight[0].Finished() {
-		now, signed, copied := time.Now(), s.inFlight[0].signed, s.inFlight[0].copied
+		now, oldest := time.Now(), s.inFlight[0]
 		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
 		s.release()
 		if s.everyone {
 			s.calmed = now
 		} else {
 			// What a request lost in an outage says nothing of how busy the cluster is.
-			s.hub.pace.observe(now.Sub(brokers.Later(signed, s.calmed)), now)
+			s.hub.pace.observe(now.Sub(brokers.Later(oldest.signed, s.calmed)), now)
 		}
-		s.hub.copies.observe(now.Sub(signed), copied, now)
+		if oldest.copied {
+			s.hub.copies.observe(now.Sub(oldest.signed), true, now)
+		} else {
+			s.hub.copies.observe(max(now.Sub(oldest.turn), 0), false, now)
+		}
 		s.progress, s.everyone = now, false
 	}
 	return nil

@@ -168,6 +168,7 @@ func (s *sender) signReady(ctx context.Context) *halt {
 		for _, earlier := range s.inFlight {
 			underWay += earlier.request.Size()
 		}
+		b.turn = b.signed.Add(transit(underWay - b.request.Size()))
 		if b.copied = s.hub.copies.wanted(b.signed, underWay); b.copied {
 			s.copyUpTo = s.sequence
 		}
@@ -243,9 +244,12 @@ func (s *sender) dispatch() time.Time {
 		return next
 	}
 	send(target, s.inFlight)
+	// A backlog excuses no silence that is longer than the largest request takes.
+	latestTurn := s.progress.Add(transit(signing.MaxItemsBytes))
 	for _, b := range s.inFlight {
 		if sequence := b.request.Body.Sequence; sequence > s.copyUpTo {
-			overdue, again := s.hub.copies.overdue(b.signed, now, b.request.Size())
+			turn := slices.MinFunc([]time.Time{b.turn, brokers.Later(b.signed, latestTurn)}, time.Time.Compare)
+			overdue, again := s.hub.copies.overdue(turn, now, b.request.Size())
 			if !overdue {
 				if again.Before(next) {
 					next = again
