@@ -23,6 +23,15 @@ func RunBroker(ctx context.Context, config node.Config) error {
 	return running.Wait()
 }
 
+// jsonLogger logs to stderr, from the level that --log-level names.
+func jsonLogger(command *cobra.Command, logLevel string) (*slog.Logger, error) {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(logLevel)); err != nil {
+		return nil, usagef("--log-level is debug, info, warn or error, not %q", logLevel)
+	}
+	return slog.New(slog.NewJSONHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: level})), nil
+}
+
 func nodeCommand(runBroker BrokerRunner) *cobra.Command {
 	var configPath, dir, logLevel string
 	var gossip bool
@@ -33,9 +42,9 @@ func nodeCommand(runBroker BrokerRunner) *cobra.Command {
 		GroupID: groupOperate,
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			var level slog.Level
-			if err := level.UnmarshalText([]byte(logLevel)); err != nil {
-				return usagef("--log-level is debug, info, warn or error, not %q", logLevel)
+			logger, err := jsonLogger(command, logLevel)
+			if err != nil {
+				return err
 			}
 			if configPath == "" || dir == "" {
 				return usagef("--config and --dir are required")
@@ -44,8 +53,7 @@ func nodeCommand(runBroker BrokerRunner) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			config := node.Config{Broker: broker, Dir: dir}
-			config.Logger = slog.New(slog.NewJSONHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+			config := node.Config{Broker: broker, Dir: dir, Logger: logger}
 			if gossip {
 				self, err := os.Executable()
 				if err != nil {

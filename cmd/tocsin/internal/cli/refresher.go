@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
 	"syscall"
@@ -38,9 +37,9 @@ func refresherCommand() *cobra.Command {
 		GroupID: groupOperate,
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			var level slog.Level
-			if err := level.UnmarshalText([]byte(logLevel)); err != nil {
-				return usagef("--log-level is debug, info, warn or error, not %q", logLevel)
+			logger, err := jsonLogger(command, logLevel)
+			if err != nil {
+				return err
 			}
 			if path == "" {
 				return usagef("--config is required")
@@ -56,8 +55,7 @@ func refresherCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			config.Standby = standby
-			config.Logger = slog.New(slog.NewJSONHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+			config.Standby, config.Logger = standby, logger
 			switch {
 			case check:
 				return checkRefresher(command.Context(), config, file.Archive, command.OutOrStdout())
