@@ -134,7 +134,7 @@ func (r *rig) holdBoots() (release func()) {
 
 func TestComplaintsThatDoNotAgreeDoNothing(t *testing.T) {
 	virtually(t, func(t *testing.T) {
-		r := newRig(t, 4).start()
+		r := newRig(t, 4).hasty().start()
 		// Slot 4 accuses all but slot 3, in every way, and slot 1 accuses slot 3.
 		r.alterPolls(func(_ string, reply *peerapi.PollReply) {
 			for _, accused := range map[uint32][]uint32{4: {1, 2}, 1: {3}}[reply.Slot] {
@@ -155,7 +155,7 @@ func TestComplaintsThatDoNotAgreeDoNothing(t *testing.T) {
 
 func TestOnlyRepeatedAgreementEvicts(t *testing.T) {
 	virtually(t, func(t *testing.T) {
-		r := newRig(t, 4).start()
+		r := newRig(t, 4).hasty().start()
 		finish := r.load()
 		roster, suspect := r.roster(), r.member(2)
 		guard := &peerapi.Complaint{Kind: peerapi.Complaint_KIND_GUARD, Accused: 2}

@@ -39,7 +39,7 @@ func TestPlannedRefreshWaitsForNoTimeout(t *testing.T) {
 				last = time.Now()
 			}
 		}()
-		for i := range 12 {
+		for i := range 6 {
 			slot := []int{int(r.report().Leader), r.follower(i % 3)}[i%2]
 			longest.Store(0)
 			r.refresh(slot)

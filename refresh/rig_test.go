@@ -32,6 +32,8 @@ const (
 	election = 100 * time.Millisecond
 	// theRefresher is its name on the network.
 	theRefresher = "refresher"
+	// A load is brisk for a while after each event, and lazy when nothing happens.
+	briskPause, briskSpan, lazyPause = election / 5, election, 5 * election
 )
 
 // A rig is a refresher in a world. In every test it checks that the refresher
@@ -58,6 +60,9 @@ type rig struct {
 	events  []refresh.Event
 	rosters map[signing.Rank]*signing.Roster
 	deleted []string
+
+	// journals and verified spare the checks from reading the same bytes again.
+	journals, verified sync.Map
 }
 
 // A run is one life of a refresher.
@@ -88,7 +93,7 @@ func virtually(t *testing.T, test func(*testing.T)) {
 	})
 }
 
-// newRig starts nothing. Its brokers are suspected only after delays that an overloaded machine does not cause.
+// newRig starts nothing. Its refresher is patient, so that a test has time to act before a broker is given up.
 func newRig(t *testing.T, brokers int) *rig {
 	r := &rig{t: t, root: must(signing.NewRoot(time.Now())), publisher: signing.GenerateKey(), rosters: map[signing.Rank]*signing.Roster{}}
 	var slots []string
@@ -213,9 +218,9 @@ func (r *rig) settle() {
 	r.t.Helper()
 	r.eventually("the cluster has settled", func() bool {
 		report := r.report()
-		return report != nil && report.Epoch > 0 && report.Epoch == r.roster().Epoch && report.Activity == "" && !report.SingleLeader && report.Leader != 0 &&
+		return report != nil && report.Epoch > 0 && report.Activity == "" && !report.SingleLeader && report.Leader != 0 &&
 			!slices.ContainsFunc(report.Slots, func(slot *api.SlotReport) bool { return !slot.Healthy || slot.Queued }) &&
-			len(must(r.List(context.Background()))) == len(report.Slots)+len(report.Kept)
+			len(must(r.List(context.Background()))) == len(report.Slots)+len(report.Kept) && report.Epoch == r.roster().Epoch
 	})
 }
 
@@ -239,6 +244,12 @@ func (r *rig) history() []refresh.Event {
 	r.seen.Lock()
 	defer r.seen.Unlock()
 	return slices.Clone(r.events)
+}
+
+func (r *rig) sinceLastEvent() time.Duration {
+	r.seen.Lock()
+	defer r.seen.Unlock()
+	return time.Since(r.events[len(r.events)-1].Time)
 }
 
 // eventsOf returns the events of a kind whose instance or reason contains the text.
@@ -279,15 +290,32 @@ func (r *rig) refresh(slot int) {
 	r.settle()
 }
 
-// journalled reads a journal as it is on the disk.
+// journalled reads a journal as it is on the disk. The caller must not change what it returns.
 func (r *rig) journalled(dir string) (state journal.State, roster *signing.Roster) {
-	file := struct{ State *journal.State }{&state}
-	if text, err := os.ReadFile(filepath.Join(dir, "journal.json")); err == nil && json.Unmarshal(text, &file) == nil && state.Roster != nil {
+	text, _ := os.ReadFile(filepath.Join(dir, "journal.json"))
+	state = remembered(&r.journals, text, func() journal.State {
+		var file struct{ State journal.State }
+		_ = json.Unmarshal(text, &file)
+		return file.State
+	})
+	if state.Roster != nil {
 		var signed api.SignedRoster
 		must(0, proto.Unmarshal(state.Roster, &signed))
-		roster = must(r.cluster.VerifyRoster(&signed))
+		roster = r.verify(&signed)
 	}
 	return state, roster
+}
+
+func (r *rig) verify(signed *api.SignedRoster) *signing.Roster {
+	return remembered(&r.verified, must(proto.Marshal(signed)), func() *signing.Roster { return must(r.cluster.VerifyRoster(proto.CloneOf(signed))) })
+}
+
+func remembered[T any](memory *sync.Map, key []byte, compute func() T) T {
+	value, ok := memory.Load(string(key))
+	if !ok {
+		value, _ = memory.LoadOrStore(string(key), compute())
+	}
+	return value.(T)
 }
 
 func (r *rig) roster() *signing.Roster {
@@ -311,7 +339,7 @@ func (r *rig) interceptor(dir string) grpc.UnaryClientInterceptor {
 				poll.Semantics = 1
 			}
 			if poll, ok := reply.(*peerapi.PollReply); ok && poll.Roster != nil {
-				r.checkRoster(must(r.cluster.VerifyRoster(poll.Roster)))
+				r.checkRoster(r.verify(poll.Roster))
 			}
 			return err
 		}
@@ -327,7 +355,7 @@ func (r *rig) checkOrder(dir string, request any) {
 	if !ok {
 		return
 	}
-	sent := must(r.cluster.VerifyRoster(order.GetRoster()))
+	sent := r.verify(order.GetRoster())
 	state, stored := r.journalled(dir)
 	_, wedge := request.(*peerapi.WedgeRequest)
 	if stored == nil || sent.Rank().Compare(stored.Rank()) > 0 || wedge && sent.Hash == stored.Hash && state.Change == nil {
@@ -411,8 +439,12 @@ func (r *rig) load() (finish func()) {
 	failures := make(chan error, 2)
 	go func() {
 		defer close(published)
-		for last := false; !last; time.Sleep(20 * time.Millisecond) {
-			last = stop.Load()
+		var sent time.Time
+		for last := false; !last; time.Sleep(briskPause) {
+			if last = stop.Load(); !last && time.Since(sent) < lazyPause && r.sinceLastEvent() > briskSpan && ctx.Err() == nil {
+				continue
+			}
+			sent = time.Now()
 			if _, err := connection.Publish(ctx, client.Notification{Service: "load", Type: client.ContextChange, Value: client.Number(float64(acknowledged.Load()))}); err != nil {
 				failures <- fmt.Errorf("publishing: %w", err)
 				return

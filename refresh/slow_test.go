@@ -55,7 +55,7 @@ func TestWithoutViewsABreakInTheNetworkDoesNotShieldAStall(t *testing.T) {
 
 func TestWithoutViewsAStallBringsAnotherLeaderForAWhileAndBlamesNobody(t *testing.T) {
 	virtually(t, func(t *testing.T) {
-		r := newRig(t, 4).withoutViews().start()
+		r := newRig(t, 4).hasty().withoutViews().start()
 		leader := int(r.report().Leader)
 		r.swallowCanaries.Store(true)
 		failed := r.await(refresh.EpochFailed, "canary")
@@ -72,7 +72,7 @@ func TestWithoutViewsAStallBringsAnotherLeaderForAWhileAndBlamesNobody(t *testin
 
 func TestWithViewsALostCanaryOnlyWarns(t *testing.T) {
 	virtually(t, func(t *testing.T) {
-		r := newRig(t, 4).start()
+		r := newRig(t, 4).hasty().start()
 		r.swallowCanaries.Store(true)
 		r.eventually("there is a warning", func() bool { return strings.Contains(fmt.Sprint(r.report().Warnings), "canary") })
 		r.expectNone(refresh.Wedging, "")

@@ -22,7 +22,7 @@ const theStandby = "standby"
 
 var errLost = errors.New("lost on the way")
 
-// hasty gives the refresher its default timeouts, so that a standby has less time to wait.
+// hasty gives the refresher its default timeouts, so that a test has less time to wait out.
 func (r *rig) hasty() *rig {
 	r.config.Timeouts = refresh.Timeouts{Election: election, Dead: 20 * election}
 	return r

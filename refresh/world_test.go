@@ -76,7 +76,7 @@ func (w *world) listen(owner, address string) (net.Listener, error) {
 	if w.listeners[address] != nil {
 		return nil, errors.New("address already in use")
 	}
-	w.listeners[address] = &listener{bufconn.Listen(256 << 10), w, address, owner}
+	w.listeners[address] = &listener{bufconn.Listen(64 << 10), w, address, owner}
 	return w.listeners[address], nil
 }
 

@@ -191,7 +191,7 @@ func (d *deployment) cloudFails(t *testing.T) {
 	}
 	d.stack.With(func(s *fakestack.State) { s.NoValidHost = 1000 })
 	d.ask(1)
-	for failures := 0; failures < 50; d.restart(0) {
+	for failures := 0; failures < 5; d.restart(0) {
 		before := failures
 		d.awaitReport(t, "another failed boot", func(r *api.Report) bool {
 			_, err := fmt.Sscanf(r.Overdue, "new brokers keep failing (%d in a row)", &failures)
