@@ -104,7 +104,7 @@ func TestInVainDecoysPayForLateRequests(t *testing.T) {
 }
 
 func TestInVainCrowdedBlocksExcuseAnyDelay(t *testing.T) {
-	virtually(t, shape{}, func(t *testing.T, c *testCluster) {
+	virtually(t, shape{bulky: true}, func(t *testing.T, c *testCluster) {
 		hold := c.withLatency()
 		leader, followers := c.underWay()
 		calm, view := followers[0].medianDelay(40), followers[0].view()

@@ -45,6 +45,7 @@ type testCluster struct {
 	credentials *signing.Credentials
 	retention   *api.Retention
 	semantics   uint32
+	bulky       bool
 	roster      *signing.Roster
 	members     []*broker
 	booted      int
@@ -102,6 +103,8 @@ type shape struct {
 	semantics uint32
 	retention *api.Retention
 	timeout   time.Duration
+	// bulky tests write much and cut no power. A disk that can lose power copies a whole file at each sync.
+	bulky bool
 }
 
 // virtually runs a test in virtual time, so that the machine's load changes nothing.
@@ -116,7 +119,7 @@ func virtually(t *testing.T, of shape, test func(*testing.T, *testCluster)) {
 
 func startCluster(t *testing.T, of shape) *testCluster {
 	size := cmp.Or(of.size, 4)
-	c := &testCluster{t: t, semantics: cmp.Or(of.semantics, agreement.ViewSemantics), retention: of.retention, key: signing.GenerateKey(), stream: signing.NewStreamID(time.Now())}
+	c := &testCluster{t: t, semantics: cmp.Or(of.semantics, agreement.ViewSemantics), retention: of.retention, bulky: of.bulky, key: signing.GenerateKey(), stream: signing.NewStreamID(time.Now())}
 	c.timeout = cmp.Or(of.timeout, electionTimeout)
 	c.root = must(signing.NewRoot(time.Now()))(t)
 	var slots []string
@@ -161,6 +164,9 @@ func (c *testCluster) connect(b *broker, as *signing.Credentials) *grpc.ClientCo
 func (c *testCluster) boot(slot int) *broker {
 	c.booted++
 	b := &broker{c: c, slot: slot, name: fmt.Sprintf("broker-%d", c.booted), disk: vfs.NewCrashableMem()}
+	if c.bulky {
+		b.disk = vfs.NewMem()
+	}
 	b.start()
 	reply := must(b.control.Enrol(c.t.Context(), &peerapi.EnrolRequest{Delegation: c.credentials.Delegation.Signed}))(c.t)
 	if !hmac.Equal(reply.TokenProof, signing.TokenProof([]byte(b.name), b.tlsKey)) {

@@ -246,7 +246,7 @@ func TestAMemberThatForwardsAForgeryIsComplainedOf(t *testing.T) {
 }
 
 func TestALeaderThatFillsTheLogWithReplaysIsStopped(t *testing.T) {
-	virtually(t, shape{semantics: 1}, func(t *testing.T, c *testCluster) {
+	virtually(t, shape{bulky: true, semantics: 1}, func(t *testing.T, c *testCluster) {
 		leader, followers := c.letFirstLead()
 		replay := leader.publish(1, 1000<<10)[0]
 		c.rewritingBlocks(followers, func(block *peerapi.Block) { block.Requests = append(block.Requests, replay.Wire) })

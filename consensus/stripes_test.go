@@ -14,7 +14,7 @@ import (
 )
 
 func TestANewcomerCopiesFromAllPeersAtOnceAndPastOneThatFails(t *testing.T) {
-	virtually(t, shape{}, func(t *testing.T, c *testCluster) {
+	virtually(t, shape{bulky: true}, func(t *testing.T, c *testCluster) {
 		requests := c.members[0].publish(60, 700<<10)
 		c.agree(c.members...)
 		// Each spoils the calls to one peer: it is down, it is slow, or it sends other records than were asked for.
@@ -58,7 +58,7 @@ func TestANewcomerCopiesFromAllPeersAtOnceAndPastOneThatFails(t *testing.T) {
 
 // A stripe may begin inside a block that the stripe before it has brought. Nothing proves what a peer sends for that overlap.
 func TestInVainAPeerDawdlesOverTheOverlapOfStripes(t *testing.T) {
-	virtually(t, shape{}, func(t *testing.T, c *testCluster) {
+	virtually(t, shape{bulky: true}, func(t *testing.T, c *testCluster) {
 		leader, _ := c.underWay()
 		for round := range 36 {
 			requests := leader.submit(33+round%17, 30<<10)

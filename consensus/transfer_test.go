@@ -14,7 +14,7 @@ const wordyChannel = "wordy"
 func wordyDetail() string { return strings.Repeat("x", 26<<20) }
 
 func TestALedgerWithTheLargestBlockIsCopiedBackedUpAndRestored(t *testing.T) {
-	virtually(t, shape{}, func(t *testing.T, c *testCluster) {
+	virtually(t, shape{bulky: true}, func(t *testing.T, c *testCluster) {
 		// These fill a chunk to just below where it may end.
 		c.members[0].publish(2, 1000<<10)
 		refused := c.request(wordyChannel, 1)

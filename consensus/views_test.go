@@ -233,7 +233,7 @@ func TestAnEpochChangeKeepsWhatLaterViewsCertified(t *testing.T) {
 }
 
 func TestReplaysEndTheViewAndBlameNobody(t *testing.T) {
-	virtually(t, shape{}, func(t *testing.T, c *testCluster) {
+	virtually(t, shape{bulky: true}, func(t *testing.T, c *testCluster) {
 		leader, followers := c.underWay()
 		replay := leader.publish(1, 1000<<10)[0]
 		var blocks atomic.Int32
@@ -253,7 +253,7 @@ func TestReplaysEndTheViewAndBlameNobody(t *testing.T) {
 }
 
 func TestMembersDropALongLogByThemselves(t *testing.T) {
-	virtually(t, shape{retention: &api.Retention{Bytes: 4 << 20}}, func(t *testing.T, c *testCluster) {
+	virtually(t, shape{bulky: true, retention: &api.Retention{Bytes: 4 << 20}}, func(t *testing.T, c *testCluster) {
 		var requests []*signing.Request
 		for range 60 {
 			requests = c.members[0].publish(1, 1000<<10)
