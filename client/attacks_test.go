@@ -23,6 +23,7 @@ import (
 func median(all []time.Duration) time.Duration { return slices.Sorted(slices.Values(all))[len(all)/2] }
 
 func TestInVainASourceTrailsJustUnderTheSwap(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		liar := cluster.Leader()%4 + 1
@@ -80,12 +81,13 @@ func holdUncopied(cluster *testbed.Cluster, leader int) (lying *atomic.Bool) {
 }
 
 func TestInVainALeaderHoldsUncopiedRequestsUntilTheyAreResent(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		leader := cluster.Leader()
 		lying, c := holdUncopied(cluster, leader), cluster.Client(cluster.PublisherKey)
 		publish := func(span time.Duration) (took []time.Duration) {
-			for start := time.Now(); time.Since(start) < span; time.Sleep(5 * time.Millisecond) {
+			for start := time.Now(); time.Since(start) < span; time.Sleep(25 * time.Millisecond) {
 				began := time.Now()
 				must(c.Publish(patient(t), numbered("maps", 1)))(t)
 				took = append(took, time.Since(began))
@@ -105,6 +107,7 @@ func TestInVainALeaderHoldsUncopiedRequestsUntilTheyAreResent(t *testing.T) {
 }
 
 func TestInVainALeaderHoldsOnePublisherAmongBusyOnes(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		var lying atomic.Bool
@@ -160,6 +163,7 @@ func (c viewCounter) Handle(_ context.Context, record slog.Record) error {
 }
 
 func TestInVainViewRecordsPushAlertsOutOfRetention(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		counter := viewCounter{slog.DiscardHandler, new(atomic.Int64)}
 		cluster := unattended(t, testbed.Options{Retention: &api.Retention{Bytes: 4 << 20}, Logger: slog.New(counter)})

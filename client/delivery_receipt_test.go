@@ -16,6 +16,7 @@ import (
 )
 
 func TestAReaderGetsThePublishersReceipt(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		publisher, reader := connect(t, cluster, client.Options{Key: cluster.PublisherKey}), connect(t, cluster, client.Options{})

@@ -44,6 +44,7 @@ func challenged(cluster *testbed.Cluster, slot int) func() bool {
 }
 
 func TestLyingSourceIsNamedAndTheStreamStaysExact(t *testing.T) {
+	t.Parallel()
 	for behaviour, kind := range map[string]client.NoticeKind{
 		"tamper": client.Lied, "drop": client.Lied, "reorder": client.Lied, "forge": client.Lied,
 		"unfiltered": client.Lied, "corrupt-subscriptions": client.Lied, "delay": client.Lagged,
@@ -87,6 +88,7 @@ func TestLyingSourceIsNamedAndTheStreamStaysExact(t *testing.T) {
 }
 
 func TestTwoColludersInSevenAreBothNamed(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{Brokers: 7})
 		cluster.Compromise(1, fault.Tamper())
@@ -109,6 +111,7 @@ func TestTwoColludersInSevenAreBothNamed(t *testing.T) {
 
 // Two liars in four are beyond the model. The feed may stop, but two are still no quorum.
 func TestTwoColludersInFourMakeTheFeedStale(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		cluster.Compromise(1, fault.Tamper())
@@ -127,6 +130,7 @@ func TestTwoColludersInFourMakeTheFeedStale(t *testing.T) {
 }
 
 func TestPublisherBelievesNoSingleBroker(t *testing.T) {
+	t.Parallel()
 	for _, behaviour := range []string{"false-receipts", "false-rejections"} {
 		t.Run(behaviour, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -154,6 +158,7 @@ func TestPublisherBelievesNoSingleBroker(t *testing.T) {
 
 // Even when every broker tells the same lie, it lacks the publisher's signature.
 func TestProofsExposeAWholeClusterOfLiars(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		c := cluster.Client(cluster.PublisherKey)
@@ -178,6 +183,7 @@ func TestProofsExposeAWholeClusterOfLiars(t *testing.T) {
 
 // A quorum can claim that its policy transformed a notification. It cannot then also claim the publisher's signature.
 func TestTransformedDeliveryIsNeverSigned(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		c := cluster.Client(cluster.PublisherKey)

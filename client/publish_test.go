@@ -19,6 +19,7 @@ import (
 )
 
 func TestEveryFieldRoundTrips(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		c := cluster.Client(cluster.PublisherKey)
@@ -54,6 +55,7 @@ func TestEveryFieldRoundTrips(t *testing.T) {
 }
 
 func TestOutcomes(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		c := cluster.Client(cluster.PublisherKey)
@@ -100,6 +102,7 @@ func TestOutcomes(t *testing.T) {
 }
 
 func TestOneCallersRefusalDoesNotFailAnother(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		c := cluster.Client(cluster.PublisherKey)
@@ -123,6 +126,7 @@ func TestOneCallersRefusalDoesNotFailAnother(t *testing.T) {
 }
 
 func TestPublisherKeepsOrderThroughPowerCutsAndRefreshes(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := testbed.StartVirtual(t, testbed.Options{})
 		c := cluster.Client(cluster.PublisherKey)
@@ -165,6 +169,7 @@ func TestPublisherKeepsOrderThroughPowerCutsAndRefreshes(t *testing.T) {
 }
 
 func TestNothingOvertakesAnUnknown(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		cluster.Crash(1)
@@ -182,6 +187,7 @@ func TestNothingOvertakesAnUnknown(t *testing.T) {
 }
 
 func TestRateLimitIsWaitedOutOnlyIfAnHonestBrokerNamesIt(t *testing.T) {
+	t.Parallel()
 	const timeout = 3 * time.Second
 	for limiting, want := range map[int]client.Outcome{1: client.Unknown, 4: client.Accepted} {
 		t.Run(fmt.Sprint(limiting, " brokers"), func(t *testing.T) {

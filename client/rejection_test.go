@@ -60,6 +60,7 @@ func (p *plainPublisher) submit(slot int, request *api.Request) (reply *api.Subm
 }
 
 func TestBadRequestsAreRejectedByNameAndLeaveNothing(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		p, key := newPlainPublisher(t, cluster), cluster.PublisherKey
@@ -102,6 +103,7 @@ func TestBadRequestsAreRejectedByNameAndLeaveNothing(t *testing.T) {
 }
 
 func TestReplayedRequestDeliversNothingTwice(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := testbed.StartVirtual(t, testbed.Options{})
 		p := newPlainPublisher(t, cluster)

@@ -22,6 +22,7 @@ import (
 )
 
 func TestQueriesSelect(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		rater := signing.GenerateKey()
 		public := rater.Public()
@@ -72,14 +73,17 @@ func TestQueriesSelect(t *testing.T) {
 }
 
 func TestCursorOfAnotherClusterIsRefused(t *testing.T) {
+	t.Parallel()
+	start := func(t *testing.T) *client.Client {
+		cluster := unattended(t, testbed.Options{})
+		c := cluster.Client(cluster.PublisherKey)
+		must(c.PublishAll(patient(t), []client.Notification{numbered("s", 1), numbered("s", 2)}))(t)
+		return c
+	}
+	var text string
+	synctest.Test(t, func(t *testing.T) { text = history(t, start(t), client.Query{})[0].Cursor.String() })
 	synctest.Test(t, func(t *testing.T) {
-		var clients [2]*client.Client
-		for i := range clients {
-			cluster := unattended(t, testbed.Options{})
-			clients[i] = cluster.Client(cluster.PublisherKey)
-			must(clients[i].PublishAll(patient(t), []client.Notification{numbered("s", 1), numbered("s", 2)}))(t)
-		}
-		c, text := clients[0], history(t, clients[1], client.Query{})[0].Cursor.String()
+		c := start(t)
 		foreign := must(client.ParsePosition(text))(t)
 		for _, query := range []client.Query{{From: foreign}, {From: client.Beginning(), To: foreign}, {From: foreign, Name: "d"}} {
 			_, err := c.Subscribe(patient(t), query)
@@ -94,6 +98,7 @@ func TestCursorOfAnotherClusterIsRefused(t *testing.T) {
 }
 
 func TestFeedSaysWhenItIsStale(t *testing.T) {
+	t.Parallel()
 	for name, silence := range map[string]func(*testbed.Cluster, int) (undo func()){
 		"two brokers down": func(cluster *testbed.Cluster, slot int) func() {
 			cluster.Crash(slot)
@@ -132,6 +137,7 @@ func TestFeedSaysWhenItIsStale(t *testing.T) {
 // One broker is out of reach, and two answer promptly but say that nothing has happened, as a liar
 // and a broker cut off from its peers would. The fourth knows better, so no quorum vouches for quiet.
 func TestFeedIsNotQuietWhileOneOfItsQuorumKnowsMore(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{})
 		for _, slot := range []int{2, 3} {
@@ -150,6 +156,7 @@ func TestFeedIsNotQuietWhileOneOfItsQuorumKnowsMore(t *testing.T) {
 }
 
 func TestBeginningFollowsRetention(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := unattended(t, testbed.Options{Retention: &api.Retention{Bytes: 256 << 10}})
 		c := cluster.Client(cluster.PublisherKey)
@@ -194,6 +201,7 @@ func (m meter) RecvMsg(message any) error {
 }
 
 func TestSlowReaderIsBoundedAndSlowsNobody(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		const large, small, size = 400, 1100, 128 << 10
 		cluster := unattended(t, testbed.Options{})
@@ -233,6 +241,7 @@ func TestSlowReaderIsBoundedAndSlowsNobody(t *testing.T) {
 }
 
 func TestClosingEndsAWaitingReader(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		c := unattended(t, testbed.Options{}).Client(nil)
 		s := must(c.Subscribe(patient(t), client.Query{}))(t)
@@ -252,6 +261,7 @@ func TestClosingEndsAWaitingReader(t *testing.T) {
 }
 
 func TestIdleFeedsShareOneChallengeAndTheirCursorsMove(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		const feeds = 5
 		cluster := unattended(t, testbed.Options{})

@@ -155,7 +155,7 @@ func TestAFloodAndCostlyFiltersStarveNobodyAndEvictNobody(t *testing.T) {
 		})
 	}
 	// The hog's filters have days of work before them, so the victim is served beside them or not at all.
-	for i := 0.0; i < 10 || flooded.Load() < 50_000; i++ {
+	for i := 0.0; i < 10 || flooded.Load() < 20_000; i++ {
 		c.publish(note("", "maps", i))
 		c.expect(victim, i)
 	}

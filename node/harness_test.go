@@ -33,6 +33,7 @@ type cluster struct {
 
 // virtually runs a test on a cluster of its own, in virtual time.
 func virtually(t *testing.T, policy string, retention *api.Retention, test func(*cluster)) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) { test(startWith(testbed.StartVirtual, t, policy, retention)) })
 }
 

@@ -39,6 +39,7 @@ steps:
   - {do: await, until: evicted}`
 
 func TestAgainstTheModel(t *testing.T) {
+	t.Parallel()
 	var runs []report.Run
 	if *modelledFiles == "" {
 		result := intruded(t, slowBoots)
@@ -81,6 +82,7 @@ func TestAgainstTheModel(t *testing.T) {
 }
 
 func TestIntrudersThatActStayWithinF(t *testing.T) {
+	t.Parallel()
 	result := intruded(t, "steps:\n  - {do: intrude, with: withhold, every: 10ms, for: 300ms}")
 	if len(result.Compromises) != 1 || result.Predicted != nil {
 		t.Errorf("compromised %+v, and predicted %+v", result.Compromises, result.Predicted)

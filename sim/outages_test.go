@@ -11,6 +11,7 @@ import (
 )
 
 func TestARunRemembersWhatWasNotWorking(t *testing.T) {
+	t.Parallel()
 	pause := Step{Do: "wait", For: 200 * time.Millisecond}
 	result := play(t, &Scenario{Version: 1, Name: "outages", Steps: []Step{
 		{Do: "crash", On: Names{"1", theRefresher}}, pause, pause,

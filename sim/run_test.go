@@ -14,6 +14,7 @@ import (
 )
 
 func TestRunsThatShowNothingFail(t *testing.T) {
+	t.Parallel()
 	for tail, want := range map[string]string{
 		"  - {do: lose, messages: wedge, from: 1, to: 1}":                          "never took effect",
 		"expect: [integrity]":                                                      "did not violate integrity",
@@ -32,6 +33,7 @@ func TestRunsThatShowNothingFail(t *testing.T) {
 }
 
 func TestAClusterThatStaysStuckViolatesRecovery(t *testing.T) {
+	t.Parallel()
 	scenario, err := Parse([]byte(preamble + "  - {do: compromise, on: [1, 2], with: outage}\nrecovery: 3s\nexpect: [recovery]"))
 	if err != nil {
 		t.Fatal(err)
@@ -40,6 +42,7 @@ func TestAClusterThatStaysStuckViolatesRecovery(t *testing.T) {
 }
 
 func TestSavedFailureCanBeJudgedAndPlayedAgain(t *testing.T) {
+	t.Parallel()
 	scenario, err := Parse([]byte(preamble + "  - {do: compromise, on: 2, with: tamper}\n  - {do: trust, on: 2}\n  - {do: await, until: fired}"))
 	if err != nil {
 		t.Fatal(err)
@@ -73,6 +76,7 @@ func TestSavedFailureCanBeJudgedAndPlayedAgain(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
 		if err := Demo(t.Context(), &out, time.Second); err != nil || !strings.Contains(out.String(), "Delivery resumed in") || !strings.Contains(out.String(), "Exposure window") {

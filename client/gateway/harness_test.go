@@ -13,10 +13,13 @@ import (
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/gateway"
 	"github.com/tocsin/tocsin/client/internal/rig"
+	"github.com/tocsin/tocsin/internal/sidebyside"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
 
 const patience = rig.Patience
+
+func TestMain(m *testing.M) { sidebyside.Run(m, 8) }
 
 // A site is a gateway in front of a real cluster.
 type site struct {

@@ -36,6 +36,7 @@ func tellAirportStories(t *testing.T, watched bool) {
 	t.Parallel()
 	for name, troubled := range map[string]bool{"calm": false, "while one broker lies and others are refreshed": true} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			a := startAirport(t, watched, troubled)
 			a.floodStory()
 			a.cryptoStory()

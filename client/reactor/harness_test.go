@@ -14,8 +14,11 @@ import (
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/internal/rig"
 	"github.com/tocsin/tocsin/client/reactor"
+	"github.com/tocsin/tocsin/internal/sidebyside"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
+
+func TestMain(m *testing.M) { sidebyside.Run(m, 6) }
 
 func check(t *testing.T, err error) {
 	t.Helper()

@@ -44,7 +44,10 @@ func TestReactor(t *testing.T) {
 		"state that is not its own is refused":        foreignStateIsRefused,
 		"nothing is done that cannot be stored":       nothingIsDoneUnstored,
 	} {
-		t.Run(name, func(t *testing.T) { story(t, newSite(t, cluster)) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			story(t, newSite(t, cluster))
+		})
 	}
 }
 

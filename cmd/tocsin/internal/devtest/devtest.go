@@ -199,12 +199,17 @@ func (c *Cluster) Client(keyFile string) *client.Client {
 	return connection
 }
 
-// Eventually waits for a condition.
+// Eventually waits for a condition. It rests for longer after a look that took long, as one that starts a program does.
 func (c *Cluster) Eventually(what string, holds func() bool) {
 	c.t.Helper()
-	for began := time.Now(); !holds(); time.Sleep(min(5*time.Millisecond+time.Since(began)/10, 250*time.Millisecond)) {
+	for began := time.Now(); ; {
+		looked := time.Now()
+		if holds() {
+			return
+		}
 		if time.Since(began) > Patience {
 			c.t.Fatalf("waited %v in vain until %s", Patience, what)
 		}
+		time.Sleep(min(5*time.Millisecond+time.Since(began)/10+3*time.Since(looked), 400*time.Millisecond))
 	}
 }

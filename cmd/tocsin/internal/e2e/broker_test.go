@@ -29,6 +29,7 @@ func TestBroker(t *testing.T) {
 	brokerCheckLatest(t, cluster)
 	brokerCheckSubscriptions(t, cluster)
 	brokerCheckMetrics(t, cluster)
+	brokerCheckJSONCannotSteerATerminal(t, cluster)
 	if runtime.GOOS == "linux" {
 		brokerCheckGossipChild(t, cluster)
 	}
@@ -90,6 +91,19 @@ func brokerCheckMetrics(t *testing.T, cluster *devtest.Cluster) {
 		page, _ := io.ReadAll(response.Body)
 		return !slices.ContainsFunc(wanted, func(line string) bool { return !strings.Contains(string(page), "\n"+line) })
 	})
+}
+
+func brokerCheckJSONCannotSteerATerminal(t *testing.T, cluster *devtest.Cluster) {
+	const name, escaped = "a\u009b\u202eb", `a\u009b\u202eb`
+	for _, args := range [][]string{
+		{"publish", "--service", name, "--type", "ContextChange", "--value", "1"},
+		{"subscribe", "--name", "d", "--service", name, "--from", "beginning", "--count", "1"},
+		{"subscriptions"},
+	} {
+		if output := cluster.MustRun(append(args, "--json")...); !strings.Contains(output, escaped) || strings.ContainsAny(output, "\u009b\u202e") {
+			t.Errorf("%s printed %q", args[0], output)
+		}
+	}
 }
 
 // brokerStat returns the fields of a process's stat file from its state on, or nil if it has gone.

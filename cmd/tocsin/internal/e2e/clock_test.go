@@ -103,6 +103,7 @@ func TestAPublishersClockNeverSetsLedgerTime(t *testing.T) {
 }
 
 func TestALeadersClockNeitherMovesLedgerTimeNorErases(t *testing.T) {
+	t.Parallel()
 	for _, behaviour := range []string{"clock-ahead", "clock-behind"} {
 		t.Run(behaviour, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 )
 
 func TestFullDisksAcknowledgeNothingAndRecover(t *testing.T) {
+	t.Parallel()
 	for name, shown := range map[string]bool{"seen coming": true, "met by a write": false} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -85,6 +86,7 @@ func TestFullDisksAcknowledgeNothingAndRecover(t *testing.T) {
 }
 
 func TestBrokersWithFullDisksDropTheirLogsAndGoOn(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		cluster := testbed.StartVirtual(t, testbed.Options{Retention: &api.Retention{Bytes: 64 << 10}})
 		cluster.StopRefresher()

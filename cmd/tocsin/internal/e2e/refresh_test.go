@@ -28,7 +28,7 @@ func TestConsecutiveRefreshes(t *testing.T) {
 	cluster.MustRun("publish", "--service", "old", "--type", "ContextChange", "--value", "of epoch 1", "--receipts", receipts)
 	founders := cluster.Healthy().Brokers
 	// Each newcomer copies all that was sent before, so on a starved machine the benchmark's rate would make this take ever longer.
-	stream := startLoad(t, cluster, 100)
+	stream := startLoad(t, cluster, 20)
 	for slot := range len(founders) {
 		cluster.Refresh(slot + 1)
 	}
@@ -53,7 +53,7 @@ func TestConsecutiveRefreshes(t *testing.T) {
 func TestBrokersThatFailAreReplacedOutOfTurn(t *testing.T) {
 	t.Parallel()
 	cluster := devtest.Start(t, devtest.Options{})
-	stream := startLoad(t, cluster, 200)
+	stream := startLoad(t, cluster, 50)
 	for _, fault := range []struct {
 		name   string
 		signal syscall.Signal

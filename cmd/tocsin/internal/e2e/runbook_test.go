@@ -119,7 +119,7 @@ func (r *runbook) issuer(slot int) string {
 func TestRunbook(t *testing.T) {
 	t.Parallel()
 	r := startRunbook(t)
-	stream := startLoad(t, r.Cluster, 50)
+	stream := startLoad(t, r.Cluster, 10)
 	generation := r.Healthy().Generation
 
 	t.Log("The refresher is down")

@@ -1,4 +1,4 @@
-package main
+package e2e
 
 import (
 	"os/exec"
@@ -6,8 +6,9 @@ import (
 	"testing"
 )
 
-func TestItHoldsNoPackageOfTheSimulator(t *testing.T) {
-	for program, want := range map[string]bool{".": false, "..": true} {
+func TestTheServersProgramHoldsNoPackageOfTheSimulator(t *testing.T) {
+	t.Parallel()
+	for program, want := range map[string]bool{"../../nosim": false, "../..": true} {
 		packages, err := exec.CommandContext(t.Context(), "go", "list", "-deps", program).Output()
 		if holds := regexp.MustCompile(`(?m)/tocsin/sim(/|$)`).Match(packages); err != nil || holds != want {
 			t.Errorf("the program in %s holds the simulator: %v (%v)", program, holds, err)

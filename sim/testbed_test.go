@@ -1,4 +1,4 @@
-package testbed_test
+package sim_test
 
 import (
 	"testing"
@@ -9,7 +9,8 @@ import (
 	"github.com/tocsin/tocsin/sim/testbed"
 )
 
-func TestStreamIsExactThroughRefreshAndCrashBesideALiar(t *testing.T) {
+func TestOnATestbedAStreamIsExactThroughRefreshAndCrashBesideALiar(t *testing.T) {
+	t.Parallel()
 	cluster := testbed.Start(t, testbed.Options{})
 	if file, err := signing.LoadCluster(cluster.FilePath); err != nil || file.ID != cluster.File.ID {
 		t.Fatalf("the cluster file gives %v, %v", file, err)
