@@ -126,7 +126,7 @@ func TestReinfection(t *testing.T) {
 }
 
 func TestSharedExploits(t *testing.T) {
-	const base = "attack-every=2d interval=1h boot-min=1s boot-max=1s runs=3000 "
+	const base = "attack-every=2d interval=6h boot-min=1s boot-max=1s runs=3000 "
 	anyAttack := 1 - math.Exp(-1)
 	near(t, "risk with one image", measured(t, base+"reach=image").Risk.Value, anyAttack)
 	near(t, "risk with one host", measured(t, base+"reach=host hosts=1").Risk.Value, anyAttack)
@@ -135,7 +135,7 @@ func TestSharedExploits(t *testing.T) {
 		t.Errorf("five images leave no two brokers alike, yet the risk is %v, not %v", diverse, alone)
 	}
 	// While an exploit lives it retakes every newcomer, so the cluster is breached if an attack came that recently.
-	r := measured(t, "reach=image attack-every=20d exploit-life=10d interval=1h horizon=1000d")
+	r := measured(t, "reach=image attack-every=20d exploit-life=10d interval=2h horizon=1000d")
 	near(t, "share breached", r.Breached.Value, 1-math.Exp(-0.5))
 }
 

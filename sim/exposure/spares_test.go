@@ -26,7 +26,7 @@ func TestHandoversAreOneAtATime(t *testing.T) {
 }
 
 func TestAWatcherGetsAWholeLife(t *testing.T) {
-	const base = "aim=watch attack-every=1d horizon=20d "
+	const base = "aim=watch attack-every=8h horizon=160h "
 	near(t, "mean window", measured(t, base+"break-in=2m break-in-time=fixed").Window.Mean.Value, 1200-120)
 	near(t, "share of attacks that succeed in the last minute", float64(measured(t, base+"break-in=19m break-in-time=fixed runs=400").Window.Count)/8000, 1)
 	// In random order a newcomer has four turns to live on average, and the others half an interval less.

@@ -36,7 +36,7 @@ func TestASeedRepeatsOnAnyNumberOfProcessors(t *testing.T) {
 func TestIntervalsCoverTheTruth(t *testing.T) {
 	// An exploit of the one image takes all four brokers at once,
 	// so windows within a run are far from independent.
-	setup := setupOf(t, "reach=image exploit-life=0 order=random interval=1h attack-every=2d horizon=4d runs=15000")
+	setup := setupOf(t, "reach=image exploit-life=0 order=random interval=4h attack-every=2d horizon=4d runs=15000")
 	truth, err := Measure(t.Context(), setup, nil)
 	if err != nil {
 		t.Fatal(err)
