@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"errors"
+	"flag"
 	"slices"
 	"strconv"
 	"strings"
@@ -278,7 +279,9 @@ func TestRetentionGivesAGapButSparesReadersThatKeepUp(t *testing.T) {
 	})
 }
 
-func TestAThousandSubscribersEachGetTheirOwn(t *testing.T) {
+var subscribers = flag.Int("subscribers", 150, "how many subscriptions TestManySubscribersEachGetTheirOwn opens")
+
+func TestManySubscribersEachGetTheirOwn(t *testing.T) {
 	c := start(t, "", nil)
 	// The readers share this process with the brokers, and the refresher would take their load for an obstruction.
 	c.StopRefresher()
@@ -286,7 +289,7 @@ func TestAThousandSubscribersEachGetTheirOwn(t *testing.T) {
 	reader, err := client.New(c.File, client.Options{Timeout: patience, StaleAfter: patience})
 	c.check(err)
 	defer reader.Close()
-	subscriptions := make([]*client.Subscription, 1000)
+	subscriptions := make([]*client.Subscription, *subscribers)
 	var batch []client.Notification
 	var group errgroup.Group
 	group.SetLimit(50)

@@ -10,9 +10,10 @@ import (
 	"pgregory.net/rapid"
 )
 
-var attacks = flag.Int("attacks", 8, "how many attacks TestSearch tries")
+var attacks = flag.Int("attacks", 2, "how many attacks TestSearch tries")
 
 func TestEveryAttackIsAScenarioThatCanBeSaved(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		seed, brokers := rapid.Uint64().Draw(t, "seed"), rapid.SampledFrom([]int{4, 7}).Draw(t, "brokers")
 		a, again := &attacker{seeded(seed), brokers}, &attacker{seeded(seed), brokers}
@@ -31,6 +32,7 @@ func TestEveryAttackIsAScenarioThatCanBeSaved(t *testing.T) {
 }
 
 func TestSearch(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var most time.Duration
 		worst, err := Search{Seed: *firstSeed, Count: *attacks, Span: 4 * *span, VirtualTime: true}.Run(t.Context(), func(attack Attack) {

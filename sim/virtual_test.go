@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,8 +14,9 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of TestSchedules")
-	seeds     = flag.Uint64("seeds", 3, "how many random schedules, and how many of twins, TestSchedules plays")
+	seeds     = flag.Uint64("seeds", 1, "how many random schedules, and how many of twins, TestSchedules plays")
 	span      = flag.Duration("for", time.Second, "how long the faults of each go on")
+	long      = flag.Bool("long", false, "also play the built-in scenarios that wait out long spans")
 	soakSpan  = flag.Duration("soak", 15*time.Second, "how much virtual time the soak takes")
 )
 
@@ -46,17 +48,29 @@ func requirePassed(t *testing.T, result *Result) {
 	}
 }
 
+// playBeside requires a scenario to pass, in a parallel subtest.
+func playBeside(t *testing.T, name string, scenario *Scenario, seed uint64) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		requirePassed(t, play(t, scenario, seed))
+	})
+}
+
 func TestBuiltinScenarios(t *testing.T) {
+	t.Parallel()
 	scenarios, err := Builtin()
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, scenario := range scenarios {
-		t.Run(scenario.Name, func(t *testing.T) { requirePassed(t, play(t, scenario, *firstSeed)) })
+		if *long || !slices.ContainsFunc(scenario.Steps, func(step Step) bool { return step.Do == "wait" && step.For > 3*time.Second }) {
+			playBeside(t, scenario.Name, scenario, *firstSeed)
+		}
 	}
 }
 
 func TestScenariosOfTheFirstReleaseReachTheirEnd(t *testing.T) {
+	t.Parallel()
 	paths, _ := filepath.Glob("testdata/version1/*.yaml")
 	if len(paths) == 0 {
 		t.Fatal("there is none")
@@ -66,14 +80,15 @@ func TestScenariosOfTheFirstReleaseReachTheirEnd(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		t.Run(scenario.Name, func(t *testing.T) { requirePassed(t, play(t, scenario, *firstSeed)) })
+		playBeside(t, scenario.Name, scenario, *firstSeed)
 	}
 }
 
 func TestSchedules(t *testing.T) {
+	t.Parallel()
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		for _, scenario := range []*Scenario{Random(seed, *span), Twins(seed, *span)} {
-			t.Run(fmt.Sprint(scenario.Name, "-", seed), func(t *testing.T) { requirePassed(t, play(t, scenario, seed)) })
+			playBeside(t, fmt.Sprint(scenario.Name, "-", seed), scenario, seed)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"reflect"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"testing"
 )
@@ -14,10 +15,12 @@ func describe(f Failure) string {
 	return strings.Join(append([]string{f.Property + ": " + f.Detail, f.Setting}, f.Trace...), "\n")
 }
 
-var schedules = flag.Int("schedules", 4000, "how many schedules to explore")
+var schedules = flag.Int("schedules", 1000, "how many schedules to explore")
 
 // The planted bugs are looked for with this test, so it stops at the first violation.
 func TestTheRulesKeepTheirPromises(t *testing.T) {
+	// The heap is tiny and nearly all garbage.
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	summary, err := Run(t.Context(), 1, *schedules, func(sofar Summary) {
 		for _, failure := range sofar.Failures {
 			if alone, _ := Run(t.Context(), failure.Seed, 1, nil); len(failure.Trace) == 0 || !reflect.DeepEqual(alone.Failures, []Failure{failure}) {

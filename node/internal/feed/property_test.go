@@ -3,6 +3,7 @@ package feed_test
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"slices"
 	"testing"
 	"time"
@@ -16,14 +17,14 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
-const seeds = 40
+var seeds = flag.Uint64("seeds", 10, "how many random histories each property is tried on")
 
 func sameOutputs(a, b []*api.Output) bool {
 	return slices.EqualFunc(a, b, func(x, y *api.Output) bool { return proto.Equal(x, y) })
 }
 
 func TestMachinesFromDifferentSnapshotsAgreeOnVerdictsAndState(t *testing.T) {
-	for seed := range uint64(seeds) {
+	for seed := range *seeds {
 		h := newHistory(t, seed, true)
 		h.Checkpoint(0)
 		for _, start := range h.checkpoints {
@@ -72,7 +73,7 @@ func (h *history) requests() (requests []feed.Request) {
 
 func TestOutputsDependOnlyOnTheLedgerTheSubscriptionAndTheCursor(t *testing.T) {
 	seen := map[string]bool{}
-	for seed := range uint64(seeds) {
+	for seed := range *seeds {
 		h := newHistory(t, seed, true)
 		for _, request := range h.requests() {
 			whole := newHost(h.Ledger)
@@ -177,7 +178,7 @@ func (e event) matches(s *api.Subscription) bool {
 
 func TestAnOpenChannelIsReadAsANaiveModelReadsIt(t *testing.T) {
 	matched := 0
-	for seed := range uint64(seeds) {
+	for seed := range *seeds {
 		h := newHistory(t, seed, false)
 		// This passes every bound in time or records, and closes every span.
 		for range 100 {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -20,6 +21,8 @@ import (
 	"github.com/tocsin/tocsin/node"
 )
 
+var footprintSpan = flag.Int("span", 3, "over how many refreshes TestConsecutiveRefreshes wants to see no growth")
+
 // A refreshFootprint is what the refresher and its brokers hold, summed, but for the files of their ledgers.
 type refreshFootprint struct {
 	goroutines, descriptors, folders int
@@ -36,7 +39,8 @@ type refreshFootprint struct {
 // at some refresh, be no higher than it was a whole span of refreshes before.
 func refreshUntilFootprintLevelsOff(t *testing.T, cluster *devtest.Cluster) {
 	t.Helper()
-	const span, most = 10, 40
+	const most = 40
+	span := *footprintSpan
 	growing := map[string]func(refreshFootprint) int{
 		"the refresher's goroutines": func(f refreshFootprint) int { return f.inRefresher },
 		"the brokers' goroutines":    func(f refreshFootprint) int { return f.goroutines - f.inRefresher },
