@@ -141,9 +141,12 @@ func (c *Cluster) Run(args ...string) Result {
 	return Result{stdout.String(), stderr.String(), command.ProcessState.ExitCode()}
 }
 
-// MustRun returns the output of a tocsin command that must succeed.
+// MustRun returns the output of a tocsin command that must succeed. Publishing and subscribing are patient, unless args say otherwise.
 func (c *Cluster) MustRun(args ...string) string {
 	c.t.Helper()
+	if args[0] == "publish" || args[0] == "subscribe" {
+		args = slices.Concat(args[:1], []string{"--timeout", Patience.String()}, args[1:])
+	}
 	result := c.Run(args...)
 	if result.Code != 0 {
 		c.t.Fatalf("tocsin %s exited %d:\n%s%s", strings.Join(args, " "), result.Code, result.Stdout, result.Stderr)

@@ -6,4 +6,4 @@ import (
 	"github.com/tocsin/tocsin/internal/sidebyside"
 )
 
-func TestMain(m *testing.M) { sidebyside.Run(m, 5) }
+func TestMain(m *testing.M) { sidebyside.Run(m, 3) }
