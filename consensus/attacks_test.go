@@ -39,10 +39,16 @@ func (o *otherClient) request(size int) *signing.Request {
 func (b *broker) timed(request *signing.Request) time.Duration {
 	began := time.Now()
 	_ = b.Submit(b.c.t.Context(), request)
+	b.awaitRecord(request)
+	return time.Since(began)
+}
+
+// awaitRecord returns at the very moment that a request is certified.
+func (b *broker) awaitRecord(request *signing.Request) {
 	for {
 		changed := b.View().Changed
 		if _, ok := b.find(request); ok {
-			return time.Since(began)
+			return
 		}
 		<-changed
 	}

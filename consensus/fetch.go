@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,8 @@ const (
 	// A peer rests for restFactor times as long as it took, unless the others have to rest longer. A threshold
 	// would let a liar be just under it every time. This way one that is slow has only a small share of the time.
 	restFactor = 64
+	// Another peer is asked too after each such part of the deadline, since delivery may be waiting for this broker.
+	hedgeShare = 4
 )
 
 var errNoRoom = errors.New("the disk is full")
@@ -49,17 +52,20 @@ func (r *Replica) newCopier(peers []peerapi.PeerClient, pass *peerapi.Pass, time
 	return c
 }
 
-func (c *copier) nextSource() {
-	for c.source = (c.source + 1) % len(c.peers); c.peers[c.source] == nil; {
-		c.source = (c.source + 1) % len(c.peers)
+func (c *copier) nextSource() { c.source = c.peerAfter(c.source) }
+
+func (c *copier) peerAfter(slot int) int {
+	for slot = (slot + 1) % len(c.peers); c.peers[slot] == nil; {
+		slot = (slot + 1) % len(c.peers)
 	}
+	return slot
 }
 
 // step copies one chunk towards the target, and returns the slot that it asked.
 // After a failure it moves on to the next peer, and otherwise to the one whose rest ends first.
 func (c *copier) step(ctx context.Context, target ledger.Target) (slot int, err error) {
 	slot, began := c.source, time.Now()
-	if err = c.copyChunk(ctx, target); err != nil {
+	if err = c.copyHedged(ctx, target); err != nil {
 		if c.failures++; time.Since(began) > c.timeout/2 && c.failures >= len(c.peers)/2 {
 			c.timeout = min(2*c.timeout, maxCopyTimeout)
 		}
@@ -82,26 +88,51 @@ func (c *copier) step(ctx context.Context, target ledger.Target) (slot int, err 
 	return slot, err
 }
 
-func (c *copier) copyChunk(ctx context.Context, target ledger.Target) error {
+// copyHedged asks the source, and up to f others while that one takes its time. Only the source's failure ends it,
+// or a liar could spoil every answer that is slow to come.
+func (c *copier) copyHedged(ctx context.Context, target ledger.Target) error {
+	var hedges sync.WaitGroup
+	defer hedges.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var copied atomic.Bool
+	slot := c.source
+	for turn := range time.Duration(len(c.peers)-1) / 3 {
+		slot = c.peerAfter(slot)
+		other := slot
+		hedges.Go(func() {
+			if sleep(ctx, (turn+1)*c.timeout/hedgeShare) && c.copyChunk(ctx, other, target) == nil {
+				copied.Store(true)
+				cancel()
+			}
+		})
+	}
+	if err := c.copyChunk(ctx, c.source, target); err != nil && !copied.Load() {
+		return err
+	}
+	return nil
+}
+
+func (c *copier) copyChunk(ctx context.Context, slot int, target ledger.Target) error {
 	if c.r.diskFull.Load() {
 		return errNoRoom
 	}
 	from := c.r.store.Head().Size
 	if from == 0 {
 		// A snapshot spares the machine the whole history. A young ledger has none.
-		if _, err := c.copySnapshot(ctx, target); err != nil {
+		if _, err := c.copySnapshot(ctx, slot, target); err != nil {
 			return err
 		}
 		from = c.r.store.Head().Size
 	}
-	chunk, err := c.fetchChunk(ctx, c.source, target, from)
+	chunk, err := c.fetchChunk(ctx, slot, target, from)
 	if err != nil {
 		return err
 	}
 	if !chunk.Erased {
 		return c.r.ledger.Absorb(target, from, chunk)
 	}
-	replaced, err := c.copySnapshot(ctx, target)
+	replaced, err := c.copySnapshot(ctx, slot, target)
 	if err == nil && !replaced {
 		err = errors.New("the peer has neither the records nor a checkpoint past them")
 	}
@@ -124,8 +155,8 @@ func (c *copier) fetchChunk(ctx context.Context, slot int, target ledger.Target,
 	return chunk, nil
 }
 
-func (c *copier) copySnapshot(ctx context.Context, target ledger.Target) (replaced bool, err error) {
-	opening, state, err := ledger.FetchOpening(ctx, c.peers[c.source], c.pass, target, c.timeout)
+func (c *copier) copySnapshot(ctx context.Context, slot int, target ledger.Target) (replaced bool, err error) {
+	opening, state, err := ledger.FetchOpening(ctx, c.peers[slot], c.pass, target, c.timeout)
 	if opening == nil {
 		return false, err
 	}

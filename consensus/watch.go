@@ -96,7 +96,9 @@ func (e *epoch) timeRequests() {
 	if view == nil || !e.roster.HasViews() || !e.ordering.Load().hasEntered() {
 		return
 	}
-	since, waits := e.r.pool.Oldest(e.r.standing, e.r.ledger.Reach, view.Certified)
+	var owed uint64
+	e.step(func(rules *agreement.Member) { owed = rules.Owed() })
+	since, waits := e.r.pool.Oldest(e.r.standing, e.r.ledger.Reach, view.Certified, owed)
 	e.step(func(rules *agreement.Member) { rules.Waiting(time.Since(since), waits) })
 }
 

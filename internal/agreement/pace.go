@@ -18,8 +18,9 @@ const (
 	allowedSyncs      = 5
 	allowedBlocks     = 3
 	leastAllowance    = time.Millisecond
-	// mostDoublings bounds the growth of the allowance while one leader after another is too slow.
-	mostDoublings = 8
+	// The allowance grows while one leader after another is too slow. A liar inherits that, so it grows far only
+	// while nothing at all is ordered, which no client can bring about.
+	mostDoublings, mostDoublingsAtWork = 8, 2
 	// A calm halves the doublings.
 	calmTimeouts = 25
 	// spanAllowances are added to a calm or a tenure, so that it outlasts a view that fails.
@@ -108,12 +109,20 @@ func (m *Member) Worked(blocks int, behind bool) {
 
 func (m *Member) owe(size uint64) {
 	switch debts := m.pace.debts; {
-	case size <= m.certified.Size || len(debts) > 0 && size <= debts[len(debts)-1].size:
+	case size <= max(m.certified.Size, m.Owed()):
 	case len(debts) == debtsKept:
 		debts[debtsKept-1].size = size
 	default:
 		m.pace.debts = append(debts, debt{size, m.now})
 	}
+}
+
+// Owed returns the greatest size that the member waits to see certified, or 0.
+func (m *Member) Owed() uint64 {
+	if debts := m.pace.debts; len(debts) > 0 {
+		return debts[len(debts)-1].size
+	}
+	return 0
 }
 
 func (m *Member) settleDebts() {
@@ -151,11 +160,14 @@ func (m *Member) hasServed(timeouts time.Duration) bool {
 // strike counts a leader that was too slow, unless it took long over that, as an honest one does on any machine.
 // A liar can be slow itself and spoil the start of the next view. So only 2f+1 in a row show that the allowance is too small.
 func (m *Member) strike() {
-	p := &m.pace
-	if m.hasServed(calmTimeouts) {
+	p, most := &m.pace, mostDoublings
+	if m.inView() && m.certified.Size > m.stored.Running.First {
+		most = mostDoublingsAtWork
+	}
+	if m.hasServed(calmTimeouts) || p.doublings > most {
 		p.strikes = 0
 	} else if p.strikes++; p.strikes == m.Roster.Quorum() {
-		p.strikes, p.doublings, p.resized = 0, min(p.doublings+1, mostDoublings), m.now
+		p.strikes, p.doublings, p.resized = 0, min(p.doublings+1, most), m.now
 	}
 }
 

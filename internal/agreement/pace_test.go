@@ -89,6 +89,20 @@ func TestTheAllowanceGrowsAndShrinks(t *testing.T) {
 	}
 }
 
+func TestLeadersThatOrderWidenTheAllowanceOnlyALittle(t *testing.T) {
+	b := newIdleBench()
+	for range 30 {
+		b.certifyUpTo(b.size + 1)
+		b.strikeLeaders(1)
+	}
+	if b.allowance() != leastAllowance<<mostDoublingsAtWork {
+		t.Errorf("they have made it %v", b.allowance())
+	}
+	if b.strikeLeaders(4); b.allowance() <= leastAllowance<<mostDoublingsAtWork {
+		t.Error("it stays too small for anything to be ordered")
+	}
+}
+
 func TestAGoodTenureBreaksARowOfStrikes(t *testing.T) {
 	b := newIdleBench()
 	for range 5 {

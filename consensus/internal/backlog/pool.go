@@ -38,20 +38,33 @@ type waiter struct {
 	ctx     context.Context
 	request *signing.Request
 	came    time.Time
+	// owed is how long the leader's ledger was when it came. It is sorted once this broker's is as long.
+	owed uint64
+	// inTurn is set if it could be ordered when it came: it was next in its stream, or came after one that was in turn.
+	inTurn bool
 	// doneAt is the size of the ledger when the request was first seen to need no ordering, or 0.
 	doneAt uint64
 	// nextSince is when it was first seen to be its key's oldest request that could be ordered.
 	nextSince time.Time
 }
 
+type streamKey struct {
+	key    signing.PublicKey
+	stream signing.StreamID
+}
+
+func (w *waiter) stream() streamKey { return streamKey{w.request.Key, w.request.Stream} }
+
 // A Pool keeps requests in the order in which they were submitted.
 type Pool struct {
 	mu      sync.Mutex
 	waiters []*waiter
-	// added counts the requests, and passed those that Oldest need not look at again.
-	added, passed uint64
-	bytes         int
-	byKey         map[signing.PublicKey]int
+	// added counts the requests. Oldest has seen some, of those sorted some, and need not look again at those that it has passed.
+	added, seen, sorted, passed uint64
+	// lastInTurn holds the latest waiter of each stream that is in turn.
+	lastInTurn map[streamKey]*waiter
+	bytes      int
+	byKey      map[signing.PublicKey]int
 	// excused holds, for some keys of byKey, the number of the last request that Oldest is to pass over.
 	excused map[signing.PublicKey]uint64
 }
@@ -67,7 +80,7 @@ func (p *Pool) Add(ctx context.Context, request *signing.Request, now time.Time)
 		}
 	}
 	if p.byKey == nil {
-		p.byKey, p.excused = map[signing.PublicKey]int{}, map[signing.PublicKey]uint64{}
+		p.byKey, p.excused, p.lastInTurn = map[signing.PublicKey]int{}, map[signing.PublicKey]uint64{}, map[streamKey]*waiter{}
 	}
 	p.added++
 	p.waiters = append(p.waiters, &waiter{number: p.added, ctx: ctx, request: request, came: now})
@@ -85,6 +98,9 @@ func (p *Pool) drop(done func(*waiter) bool) {
 		if !done(w) {
 			return false
 		}
+		if w.inTurn && p.lastInTurn[w.stream()] == w {
+			delete(p.lastInTurn, w.stream())
+		}
 		p.bytes -= cost(w.request)
 		if p.byKey[w.request.Key] -= cost(w.request); p.byKey[w.request.Key] == 0 {
 			delete(p.byKey, w.request.Key)
@@ -101,14 +117,13 @@ func (p *Pool) Waiting() bool {
 	return slices.ContainsFunc(p.waiters, func(w *waiter) bool { return w.ctx.Err() == nil })
 }
 
-// After returns the live requests that were added after the first `seen`, and how many have been added in all.
+// After returns the requests that were added after the first `seen`, and how many have been added in all.
+// That includes any whose caller has just left, since the next of its stream is timed as if the leader had it.
 func (p *Pool) After(seen uint64) (requests []*signing.Request, added uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, w := range p.after(seen) {
-		if w.ctx.Err() == nil {
-			requests = append(requests, w.request)
-		}
+		requests = append(requests, w.request)
 	}
 	return requests, p.added
 }
@@ -126,17 +141,42 @@ func (p *Pool) HasUnpassed() bool {
 
 // Oldest returns when the oldest request came that is next in its stream, or has a record that is not certified.
 // It passes over each other request once and for all, so it can be asked after every block. The arguments are those of Review.
-func (p *Pool) Oldest(judge func(*signing.Request) Standing, size func() uint64, certified uint64) (time.Time, bool) {
+//
+// It must be asked soon after each Add, with the size that the leader's ledger is known to have. A request that was
+// not in turn on that ledger is passed over too, or a client could make an honest leader look slow by filling the gaps
+// of a stream late. Going by this broker's own ledger would let a leader hide every request by keeping it one block behind.
+func (p *Pool) Oldest(judge func(*signing.Request) Standing, size func() uint64, certified, owed uint64) (time.Time, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.sort(judge, size(), owed)
 	for _, w := range p.after(p.passed) {
-		if standing, done := w.review(judge, size, certified); !done && standing != Later && w.number > p.excused[w.request.Key] {
+		if w.number > p.sorted {
+			return time.Time{}, false
+		}
+		if standing, done := w.review(judge, size, certified); w.inTurn && !done && standing != Later && w.number > p.excused[w.request.Key] {
 			return w.came, true
 		}
 		p.passed = w.number
 	}
 	p.passed = p.added
 	return time.Time{}, false
+}
+
+func (p *Pool) sort(judge func(*signing.Request) Standing, size, owed uint64) {
+	for _, w := range p.after(p.seen) {
+		w.owed = owed
+	}
+	p.seen = p.added
+	for _, w := range p.after(p.sorted) {
+		if w.owed > size {
+			return
+		}
+		last := p.lastInTurn[w.stream()]
+		if w.inTurn = last != nil && last.request.Body.Sequence+1 == w.request.Body.Sequence || judge(w.request) != Later; w.inTurn {
+			p.lastInTurn[w.stream()] = w
+		}
+		p.sorted = w.number
+	}
 }
 
 // Excuse has [Pool.Oldest] pass over the requests of a key that have come so far.
@@ -188,7 +228,8 @@ func (p *Pool) Review(now time.Time, judge func(*signing.Request) Standing, size
 func (p *Pool) Restart() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.passed = 0
+	p.seen, p.sorted, p.passed = 0, 0, 0
+	clear(p.lastInTurn)
 	for _, w := range p.waiters {
 		w.doneAt, w.nextSince = 0, time.Time{}
 	}

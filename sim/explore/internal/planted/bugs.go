@@ -156,6 +156,7 @@ var pacing = []bug{
 	plant("strikes every leader in the end", "TestALeaderThatTookLongToBeLateDoesNotWidenTheAllowance", condition("m.hasServed(calmTimeouts)", "false")),
 	plant("never widens the allowance", "TestTheAllowanceGrowsAndShrinks", value("honest << «p.doublings»", "0")),
 	plant("lets a liar widen the allowance", "TestTheAllowanceGrowsAndShrinks", value("p.strikes == «m.Roster.Quorum()»", "m.Roster.Faults()+1")),
+	plant("lets a client widen the allowance far", "TestLeadersThatOrderWidenTheAllowanceOnlyALittle", condition("m.certified.Size > m.stored.Running.First", "false")),
 	plant("adds up strikes across good tenures", "TestAGoodTenureBreaksARowOfStrikes", statement("m.weighTenure()", "")),
 	plant("never narrows the allowance", "TestTheAllowanceGrowsAndShrinks", value("p.doublings/2", "p.doublings")),
 	plant("takes view records for progress", "TestViewsThatOrderNothingHideNoStall", condition("reached.Size > m.stored.Running.First", "true")),
