@@ -104,7 +104,12 @@ func (h host) readListing(output []byte) (servers []cloud.Server, err error) {
 		}
 		server := cloud.Server{Instance: words[0], State: cloud.Stopped, Host: h.address}
 		var stored record
-		if json.Unmarshal([]byte(words[3]), &stored) == nil && stored.Version == recordVersion && stored.Slot > 0 && stored.Slot <= mostHosts {
+		err := json.Unmarshal([]byte(words[3]), &stored)
+		if stored.Version > recordVersion {
+			// Listed as half made, it would be deleted.
+			return nil, fmt.Errorf("the record of %s has version %d, and this program reads version %d", words[0], stored.Version, recordVersion)
+		}
+		if err == nil && stored.Version == recordVersion && stored.Slot > 0 && stored.Slot <= mostHosts {
 			server = h.describe(words[0], stored)
 			server.State, server.HoldsAddress = cloud.Stopped, words[2] == "yes"
 			if state := cloud.State(words[1]); state == cloud.Running || state == cloud.Quarantined {

@@ -254,3 +254,11 @@ func TestAnSSHConfigCannotUnpinAKey(t *testing.T) {
 		}
 	}
 }
+
+func TestARecordOfALaterVersionIsNotTakenForAHalfMadeServer(t *testing.T) {
+	h := host{address: "a", cluster: guest.NewCluster(&signing.Cluster{ID: signing.ClusterID{0xab}})}
+	servers, err := h.readListing([]byte("server " + name("x") + ` running yes {"version":2,"slot":"one"}` + "\nend of servers\n"))
+	if err == nil || !strings.Contains(err.Error(), "has version 2") {
+		t.Errorf("it lists %+v (%v)", servers, err)
+	}
+}
