@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/tocsin/tocsin/refresh/cloud"
+	"github.com/tocsin/tocsin/refresh/internal/guest"
 )
 
 const (
@@ -40,7 +41,7 @@ func (r *Refresher) hearLastWords(ctx context.Context, slot int, instance string
 
 // lastLines returns the printable lines from the last crash on, or else those at the end.
 func lastLines(log string) (lines []string) {
-	for line := range strings.Lines(log[max(len(log)-cloud.LogBytes, 0):]) {
+	for line := range strings.Lines(log[max(len(log)-guest.LogBytes, 0):]) {
 		if line = strings.TrimSpace(printable(line)); line != "" {
 			lines = append(lines, line)
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/sim/internal/history"
+	"github.com/tocsin/tocsin/sim/internal/quantiles"
 	"github.com/tocsin/tocsin/sim/report"
 )
 
@@ -49,7 +50,7 @@ func (r *run) result(failure error) *Result {
 	if scenario.Spares != 0 {
 		result.Parameters = append(result.Parameters, report.Parameter{Name: "spares", Value: fmt.Sprint(scenario.Spares)})
 	}
-	result.Interval, result.Delivery = scenario.Refresh, report.QuantilesOf(h.DeliveryDelays())
+	result.Interval, result.Delivery = scenario.Refresh, report.Quantiles(quantiles.Of(h.DeliveryDelays()))
 	record.measure()
 	measured := record.measured
 	result.Acknowledged, result.Delivered, result.LongestGap, result.Gaps = measured.Acknowledged, measured.Delivered, measured.LongestGap, measured.Gaps

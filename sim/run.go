@@ -25,9 +25,9 @@ type Options struct {
 	Seed uint64
 	// Behaviours are added to those of [fault.Builtin], under the names that the scenario uses.
 	Behaviours map[string]func() fault.Behaviour
-	// VirtualTime says that the run is in a testing/synctest bubble. Only then is it held to bounds on time,
+	// virtualTime says that the run is in a testing/synctest bubble. Only then is it held to bounds on time,
 	// which on a real clock would judge the machine.
-	VirtualTime bool
+	virtualTime bool
 }
 
 // A run is one scenario in progress. Steps are taken by one goroutine.
@@ -94,7 +94,7 @@ func newRun(scenario *Scenario, options Options) (*run, error) {
 	}
 	r.record = newRecorder(r.scenario, slog.New(slog.NewTextHandler(r.log, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	r.record.history.Bounds.Slow = scenario.Delay.Slow
-	if options.VirtualTime {
+	if options.virtualTime {
 		r.record.history.Bounds = scenario.Delay.bounds()
 	}
 	return r, nil

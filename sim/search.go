@@ -31,8 +31,8 @@ type Search struct {
 	// Count is the number of attacks to try, and Span how long each goes on.
 	Count int
 	Span  time.Duration
-	// VirtualTime is that of [Options].
-	VirtualTime bool
+	// virtualTime is that of [Options].
+	virtualTime bool
 }
 
 // An Attack is one that a search has played.
@@ -69,7 +69,7 @@ func (s Search) Run(ctx context.Context, onAttack func(Attack)) (worst Attack, e
 }
 
 func (s Search) play(ctx context.Context, scenario *Scenario) (Attack, error) {
-	result, err := Run(ctx, scenario, Options{Seed: s.Seed, VirtualTime: s.VirtualTime})
+	result, err := Run(ctx, scenario, Options{Seed: s.Seed, virtualTime: s.virtualTime})
 	if err != nil {
 		return Attack{}, err
 	}

@@ -35,7 +35,7 @@ func TestSearch(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var most time.Duration
-		worst, err := Search{Seed: *firstSeed, Count: *attacks, Span: 4 * *span, VirtualTime: true}.Run(t.Context(), func(attack Attack) {
+		worst, err := Search{Seed: *firstSeed, Count: *attacks, Span: 4 * *span, virtualTime: true}.Run(t.Context(), func(attack Attack) {
 			most = max(most, attack.Harm)
 			t.Logf("harm %v, delays %+v", attack.Harm, attack.Result.Delays)
 		})

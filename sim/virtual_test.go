@@ -28,7 +28,7 @@ func play(t *testing.T, scenario *Scenario, seed uint64) (result *Result) {
 	scenario.Jitter = cmp.Or(scenario.Jitter, time.Millisecond)
 	synctest.Test(t, func(t *testing.T) {
 		var err error
-		if result, err = Run(t.Context(), scenario, Options{Seed: seed, VirtualTime: true}); err != nil {
+		if result, err = Run(t.Context(), scenario, Options{Seed: seed, virtualTime: true}); err != nil {
 			t.Fatal(err)
 		}
 		outlastTimers()

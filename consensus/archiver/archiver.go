@@ -46,9 +46,6 @@ const (
 	quietFailures = 8
 )
 
-// ErrRefused is what [Config.List] wraps if the cluster has turned the volume down.
-var ErrRefused = errors.New("the cluster has refused the volume")
-
 var errReaderWrites = errors.New("the brokers' key can change the archive, so it is not given to them: make it one that can only read")
 
 // Config describes an archiver.
@@ -65,8 +62,8 @@ type Config struct {
 	Machine consensus.Cataloguer
 	// Roster returns the cluster's highest roster, verified.
 	Roster func(context.Context) (*signing.Roster, error)
-	// List returns once the cluster's catalogue is certified to have the volume.
-	List func(context.Context, *peerapi.Volume) error
+	// List returns once the cluster's catalogue is certified to have the volume. With an error, refused says that the cluster has turned it down.
+	List func(context.Context, *peerapi.Volume) (refused bool, err error)
 	// The rest may be nil.
 	Logger      *slog.Logger
 	Metrics     prometheus.Registerer

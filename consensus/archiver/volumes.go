@@ -3,7 +3,6 @@ package archiver
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -194,10 +193,10 @@ func (a *Archiver) shelve(ctx context.Context) error {
 	if err := a.confirm(ctx, made); err != nil {
 		return err
 	}
-	if err := a.config.List(ctx, made); err != nil {
-		if errors.Is(err, ErrRefused) {
-			a.place = nil
-		}
+	if refused, err := a.config.List(ctx, made); refused {
+		a.place = nil
+		return fmt.Errorf("the cluster has refused the volume: %w", err)
+	} else if err != nil {
 		return err
 	}
 	a.config.Logger.Debug("archived", "first", made.First, "end", made.End)

@@ -45,12 +45,9 @@ type Resizer interface {
 
 // A LogReader is a [Cloud] that can read what a broker has logged, even after it has stopped.
 type LogReader interface {
-	// ReadLog returns about the last [LogBytes] of it, or "" if there is nothing to read.
+	// ReadLog returns about the last 16 KiB of it, or "" if there is nothing to read.
 	ReadLog(ctx context.Context, instance string) (string, error)
 }
-
-// LogBytes is how much of the end of a log is worth reading. It has room for the stack of a panic.
-const LogBytes = 16 << 10
 
 // A Spec asks for one server.
 type Spec struct {

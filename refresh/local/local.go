@@ -22,6 +22,7 @@ import (
 
 	"github.com/tocsin/tocsin/internal/disk"
 	"github.com/tocsin/tocsin/refresh/cloud"
+	"github.com/tocsin/tocsin/refresh/internal/guest"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -247,7 +248,7 @@ func (c *Cloud) ReadLog(_ context.Context, instance string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	end, err := io.ReadAll(io.NewSectionReader(log, max(info.Size()-cloud.LogBytes, 0), cloud.LogBytes))
+	end, err := io.ReadAll(io.NewSectionReader(log, max(info.Size()-guest.LogBytes, 0), guest.LogBytes))
 	return string(end), err
 }
 

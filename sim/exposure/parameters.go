@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/common/model"
 
 	"github.com/tocsin/tocsin/refresh/schedule"
+	"github.com/tocsin/tocsin/sim/internal/zero"
 )
 
 // A Parameter is a field of Setup by the name that the command line and reports give it.
@@ -79,18 +80,6 @@ var parameters = []Parameter{
 // Parameters lists every field of Setup but the seed.
 func Parameters() []Parameter { return slices.Clone(parameters) }
 
-// ZeroMeans returns the word that zero stands for in a parameter, or "" if it is just the smallest value.
-// Set takes the word too.
-func ZeroMeans(name string) string {
-	switch name {
-	case "interval", "pivot":
-		return "off"
-	case "max-age":
-		return "auto"
-	}
-	return ""
-}
-
 func (s *Setup) value(name string) value {
 	for _, p := range parameters {
 		if p.Name == name {
@@ -107,7 +96,7 @@ func (s *Setup) Set(name, text string) error {
 		return fmt.Errorf("there is no parameter %q", name)
 	}
 	text = strings.TrimSpace(text)
-	if word := ZeroMeans(name); word != "" && strings.EqualFold(text, word) {
+	if word := zero.Means(name); word != "" && strings.EqualFold(text, word) {
 		text = "0"
 	}
 	err := v.parse(text)

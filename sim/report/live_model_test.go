@@ -13,7 +13,7 @@ func TestLiveCSVHasQuantiles(t *testing.T) {
 		delays = append(delays, time.Duration(200-i)*ms)
 	}
 	run := collusion()
-	run.Delivery, run.Interval = QuantilesOf(delays), time.Second
+	run.Delivery, run.Interval = quantilesOf(delays), time.Second
 	records, err := csv.NewReader(strings.NewReader(written(t, Live("v1", []Run{run}).WriteCSV))).ReadAll()
 	if err != nil {
 		t.Fatal(err)

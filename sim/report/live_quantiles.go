@@ -1,9 +1,10 @@
 package report
 
 import (
-	"slices"
 	"strconv"
 	"time"
+
+	"github.com/tocsin/tocsin/sim/internal/quantiles"
 )
 
 // Quantiles describe Count times, each by the least of them that so large a share does not exceed.
@@ -12,15 +13,7 @@ type Quantiles struct {
 	Median, P95, P99, Longest time.Duration
 }
 
-// QuantilesOf takes times in any order.
-func QuantilesOf(times []time.Duration) Quantiles {
-	if len(times) == 0 {
-		return Quantiles{}
-	}
-	sorted := slices.Sorted(slices.Values(times))
-	at := func(percent int) time.Duration { return sorted[(len(sorted)*percent-1)/100] }
-	return Quantiles{len(sorted), at(50), at(95), at(99), at(100)}
-}
+func quantilesOf(times []time.Duration) Quantiles { return Quantiles(quantiles.Of(times)) }
 
 type timing struct {
 	name string
@@ -42,7 +35,7 @@ func (r Run) timings() []timing {
 			eviction = append(eviction, max(0, *c.Evicted-*c.Detected))
 		}
 	}
-	return []timing{{"detection", QuantilesOf(detection)}, {"eviction", QuantilesOf(eviction)}, {"exposure", QuantilesOf(windows)}, {"delay", r.Delivery}}
+	return []timing{{"detection", quantilesOf(detection)}, {"eviction", quantilesOf(eviction)}, {"exposure", quantilesOf(windows)}, {"delay", r.Delivery}}
 }
 
 type quantilesJSON struct {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/tocsin/tocsin/sim/exposure"
+	"github.com/tocsin/tocsin/sim/internal/zero"
 )
 
 const (
@@ -72,8 +73,8 @@ func appendNew(list []string, item string) []string {
 
 // shown gives a parameter as the command line takes it, with a word for a zero that is not the smallest value.
 func shown(s exposure.Setup, name string) string {
-	if number, _, _ := s.Number(name); number == 0 && exposure.ZeroMeans(name) != "" {
-		return exposure.ZeroMeans(name)
+	if number, _, _ := s.Number(name); number == 0 && zero.Means(name) != "" {
+		return zero.Means(name)
 	}
 	return s.Get(name)
 }

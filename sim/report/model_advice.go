@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tocsin/tocsin/sim/exposure"
+	"github.com/tocsin/tocsin/sim/internal/zero"
 )
 
 const noneWillDo = "none will do"
@@ -68,6 +69,6 @@ func (c comparison) adviceFigures() []figure {
 	}
 	return joinedPoints(chart{
 		name: "recommendation", title: "Chance of a breach within the horizon", subtitle: "at the intervals tried; bars hold for the whole search with 95% confidence", xLabel: "interval",
-		x: axis{measure: seconds, isTime: true, zeroMeans: exposure.ZeroMeans("interval")}, y: axis{measure: percent}, target: c.Advice[0].Target,
+		x: axis{measure: seconds, isTime: true, zeroMeans: zero.Means("interval")}, y: axis{measure: percent}, target: c.Advice[0].Target,
 	}, lines)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tocsin/tocsin/refresh/schedule"
 	"github.com/tocsin/tocsin/sim/exposure"
+	"github.com/tocsin/tocsin/sim/internal/zero"
 )
 
 const (
@@ -182,7 +183,7 @@ func (c comparison) sweep(name, title string, y axis, output func(exposure.Resul
 		}
 		number, isTime, _ := r.Setup.Number(swept)
 		if isTime {
-			x = axis{measure: seconds, isTime: true, zeroMeans: exposure.ZeroMeans(swept)}
+			x = axis{measure: seconds, isTime: true, zeroMeans: zero.Means(swept)}
 		}
 		lines[i].samples = append(lines[i].samples, sampleOf(number, *e))
 	}

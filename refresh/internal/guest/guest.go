@@ -20,6 +20,9 @@ import (
 // MostSlots is the size to which a cluster can grow. Settings may name slots up to it before the cluster has them.
 const MostSlots = 7
 
+// LogBytes is how much of the end of a log is worth reading. It has room for the stack of a panic.
+const LogBytes = 16 << 10
+
 var plainName = regexp.MustCompile(`^[a-z0-9-]{1,63}$`)
 
 // Prefix starts the name of each of a cluster's instances.

@@ -114,27 +114,24 @@ func (j *Job) roster(ctx context.Context) (*signing.Roster, error) {
 	return status.Roster, nil
 }
 
-func (j *Job) list(ctx context.Context, volume *peerapi.Volume) error {
+func (j *Job) list(ctx context.Context, volume *peerapi.Volume) (refused bool, err error) {
 	if !j.noted {
 		text, err := json.Marshal(note{noteVersion, j.archive})
 		if err == nil {
 			err = disk.Replace(filepath.Join(j.journal, noteFile), append(text, '\n'), 0o600)
 		}
 		if j.noted = err == nil; err != nil {
-			return err
+			return false, err
 		}
 	}
 	encoded, err := proto.Marshal(volume)
 	if err != nil {
-		return err
+		return false, err
 	}
 	_, err = j.client.Publish(ctx, client.Notification{
 		Channel: node.ArchiveChannel, Service: "tocsin", Type: client.ContextChange, Value: client.Text(base64.StdEncoding.EncodeToString(encoded)),
 	})
-	if errors.Is(err, client.ErrRefused) {
-		return fmt.Errorf("%w: %w", archiver.ErrRefused, err)
-	}
-	return err
+	return errors.Is(err, client.ErrRefused), err
 }
 
 // Check tests the store and its keys.
