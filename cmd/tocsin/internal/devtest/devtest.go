@@ -49,6 +49,9 @@ type Cluster struct {
 	ClusterFile, AdminKey, PublisherKey, CAFile string
 	// Program is the binary that commands run from now on. It starts as [Binary].
 	Program string
+	// WorkDir, if set, is the folder that they run in, and Env is added to their environment.
+	WorkDir string
+	Env     []string
 
 	t       testing.TB
 	options Options
@@ -122,7 +125,8 @@ type Result struct {
 // Command returns a tocsin command whose environment names the cluster and the publisher's key.
 func (c *Cluster) Command(ctx context.Context, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, c.Program, args...)
-	command.Env = append(os.Environ(), "TOCSIN_CLUSTER="+c.ClusterFile, "TOCSIN_KEY="+c.PublisherKey)
+	command.Dir = c.WorkDir
+	command.Env = slices.Concat(os.Environ(), []string{"TOCSIN_CLUSTER=" + c.ClusterFile, "TOCSIN_KEY=" + c.PublisherKey}, c.Env)
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: c.group}
 	return command
 }
