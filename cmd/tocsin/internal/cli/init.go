@@ -79,7 +79,7 @@ func delegateCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "delegate --root FILE --generation N --out FILE",
 		Short: "Make new credentials for the refresher",
-		Long: "Make new credentials for the refresher: before the old ones expire, after its journal is lost, or when its key may be stolen.\n" +
+		Long: "Make new credentials for the refresher: before the old ones expire, when they are lost, or when its key may be stolen.\n" +
 			"Once a refresher has started with them, the brokers obey no earlier ones.",
 		Example: "  tocsin delegate --root root.json --generation 1 --out renewed.json",
 		GroupID: groupOperate,
