@@ -35,6 +35,7 @@ type Set struct {
 	Trust   *Trust
 	Leader  LeaderHint
 
+	credentials credentials.TransportCredentials
 	dialOptions []grpc.DialOption
 	// ctx ends with Close, which waits for the workers.
 	ctx     context.Context
@@ -51,7 +52,8 @@ type Set struct {
 func New(cluster *signing.Cluster, timeout time.Duration, options []grpc.DialOption) (*Set, error) {
 	c := &Set{
 		Cluster: cluster, Timeout: timeout, Trust: &Trust{cluster: cluster, raised: make(chan struct{})},
-		dialOptions: append(dialOptions(cluster), options...), connections: map[int]*Connection{},
+		credentials: credentials.NewTLS(&tls.Config{MinVersion: tls.VersionTLS13, RootCAs: cluster.CertPool(), ServerName: signing.ServerName}),
+		dialOptions: append(dialOptions(), options...), connections: map[int]*Connection{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	for slot := 1; slot <= len(cluster.Slots); slot++ {
@@ -66,11 +68,8 @@ func New(cluster *signing.Cluster, timeout time.Duration, options []grpc.DialOpt
 // Context ends with Close.
 func (c *Set) Context() context.Context { return c.ctx }
 
-func dialOptions(cluster *signing.Cluster) []grpc.DialOption {
+func dialOptions() []grpc.DialOption {
 	return []grpc.DialOption{
-		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
-			MinVersion: tls.VersionTLS13, RootCAs: cluster.CertPool(), ServerName: signing.ServerName,
-		})),
 		// A slot's address is unanswered for a moment at each refresh, so gRPC's own back-off is far too long.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.2, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},

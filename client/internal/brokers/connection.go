@@ -19,15 +19,16 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
-// probeTimeout is how long a doubted connection has to answer before it is replaced.
-const probeTimeout = 3 * time.Second
-
 // A Connection leads to whichever broker holds a slot's address.
 type Connection struct {
 	api.BrokerClient
 	address string
 	grpc    *grpc.ClientConn
-	probing atomic.Bool
+	// received counts the bytes that have arrived.
+	received atomic.Int64
+	// Whoever has set probing owns lastRival, which is when the slot's last rival was dialled.
+	probing   atomic.Bool
+	lastRival time.Time
 }
 
 // Connection returns a slot's connection, and makes it if need be.
@@ -53,37 +54,22 @@ func (c *Set) Connection(slot int) (*Connection, error) {
 	case address == "" && slot > len(c.Cluster.Slots):
 		return nil, errors.New("there is no such slot")
 	}
-	dialled, err := grpc.NewClient("passthrough:///"+address, c.dialOptions...)
+	dialled, err := c.dial(address)
 	if err != nil {
 		return nil, err
 	}
-	c.connections[slot] = &Connection{BrokerClient: api.NewBrokerClient(dialled), address: address, grpc: dialled}
-	return c.connections[slot], nil
+	c.connections[slot] = dialled
+	return dialled, nil
 }
 
-// Doubt replaces a slot's connection unless it answers a probe. When a floating address
-// moves, nothing resets the old connection, and gRPC's keepalive takes ten seconds at least.
-func (c *Set) Doubt(slot int) {
-	doubted, err := c.Connection(slot)
-	if err != nil || !doubted.probing.CompareAndSwap(false, true) {
-		return
+func (c *Set) dial(address string) (_ *Connection, err error) {
+	made := &Connection{address: address}
+	secured := grpc.WithTransportCredentials(countingCredentials{c.credentials, &made.received})
+	if made.grpc, err = grpc.NewClient("passthrough:///"+address, append([]grpc.DialOption{secured}, c.dialOptions...)...); err != nil {
+		return nil, err
 	}
-	c.Spawn(func() {
-		ctx, cancel := context.WithTimeout(c.ctx, probeTimeout)
-		defer cancel()
-		if _, err := doubted.Status(ctx, &api.StatusRequest{}); status.Code(err) != codes.DeadlineExceeded {
-			// The pause bounds the rate of probes.
-			Sleep(c.ctx, probeTimeout/3)
-			doubted.probing.Store(false)
-			return
-		}
-		c.mu.Lock()
-		if c.connections[slot] == doubted {
-			delete(c.connections, slot)
-		}
-		c.mu.Unlock()
-		_ = doubted.grpc.Close() // It fails only if it was closed before.
-	})
+	made.BrokerClient = api.NewBrokerClient(made.grpc)
+	return made, nil
 }
 
 // ErrNotMember stands for a broker that is retired, or an impostor.
