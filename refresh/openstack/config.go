@@ -38,8 +38,10 @@ type Config struct {
 	// It is "" for a slot that another cloud serves, whose address must then be "" in the cluster given to New.
 	FloatingIPs []string `yaml:"floating_ips"`
 	// Slots are those that this cloud serves, or nil for all.
-	Slots      []int `yaml:"-"`
-	PublicPort int   `yaml:"public_port"`
+	Slots []int `yaml:"-"`
+	// Spares is how many replacements may be under way at once, for which Check wants quota. Zero stands for one.
+	Spares     int `yaml:"-"`
+	PublicPort int `yaml:"public_port"`
 	// PeerPort is for peers and the refresher. Gossip uses the next port up.
 	PeerPort int `yaml:"peer_port"`
 	// MetricsPort is 0 for no metrics.

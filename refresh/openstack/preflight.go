@@ -24,7 +24,7 @@ import (
 // probeName is the instance name of the port that Check makes. If Check is killed, the refresher removes it as a stray.
 const probeName = "tocsin-preflight"
 
-// Check returns everything that it finds in the way of running one server for each slot and one more,
+// Check returns everything that it finds in the way of running one server for each slot and each spare,
 // from those images and in those zones. It makes and deletes one port, and boots nothing.
 // It cannot tell whether the cloud has enough hosts, which a member is not shown.
 func (c *Cloud) Check(ctx context.Context, images, zones []string) error {
@@ -32,13 +32,14 @@ func (c *Cloud) Check(ctx context.Context, images, zones []string) error {
 	if err != nil {
 		return err
 	}
-	// A refresh boots before it deletes.
-	needed := 1
+	slots := 0
 	for _, text := range c.config.FloatingIPs {
 		if text != "" {
-			needed++
+			slots++
 		}
 	}
+	// A refresh boots before it deletes, and a slot has one spare at most.
+	needed := slots + max(min(c.config.Spares, slots), 1)
 	for _, in := range all {
 		if state := in.stateOf(in.main()); state == cloud.Running || state == cloud.Booting {
 			needed--
@@ -164,7 +165,7 @@ func shortfall(resource string, needed, used, limit int) error {
 	if limit < 0 || needed <= 0 || used+needed <= limit {
 		return nil
 	}
-	return fmt.Errorf("quota: a server for each slot and one spare need %d more %s, and %d of %d are in use", needed, resource, used, limit)
+	return fmt.Errorf("quota: the brokers and their spares need %d more %s, and %d of %d are in use", needed, resource, used, limit)
 }
 
 func (c *Cloud) checkPortPermission(ctx context.Context, s *session) error {

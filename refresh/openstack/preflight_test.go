@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 
@@ -31,6 +32,18 @@ func TestCheckWantsQuotaForOneSpare(t *testing.T) {
 	// A suspect that is kept uses quota and fills no slot.
 	must(t, f.Quarantine(t.Context(), "old"))
 	wantError(t, check(5), "need 5 more instances")
+}
+
+func TestCheckWantsQuotaForEverySpare(t *testing.T) {
+	for spares, servers := range map[int]int{1: 5, 3: 7, 7: 8} {
+		f := newFixture(t, func(c *Config) { c.Spares = spares })
+		check := func(quota int) error {
+			f.stack.With(func(s *fakestack.State) { s.InstanceQuota, s.PortQuota = quota, quota })
+			return f.Check(t.Context(), []string{"image-a"}, nil)
+		}
+		wantError(t, check(servers-1), fmt.Sprint("need ", servers, " more instances"), fmt.Sprint("need ", servers, " more ports"))
+		must(t, check(servers))
+	}
 }
 
 func TestCheckComparesImageAndFlavor(t *testing.T) {

@@ -113,7 +113,7 @@ func (c Cloud) open(cluster *signing.Cluster, slots []int, spares int) (cloud.Cl
 			}
 		}
 		config := *c.OpenStack
-		config.Slots = slots
+		config.Slots, config.Spares = slots, spares
 		return openstack.New(config, &share)
 	}
 	var sites []spread.Site
