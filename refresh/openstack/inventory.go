@@ -154,7 +154,7 @@ func (in *instance) stateOf(server *servers.Server) cloud.State {
 		return cloud.Stopped
 	case port != nil && !port.AdminStateUp:
 		return cloud.Quarantined
-	case server.Status == statusBuild:
+	case server.Status == statusBuild || server.Status == "REBOOT" || server.Status == "HARD_REBOOT":
 		return cloud.Booting
 	case port != nil && (server.Status == statusActive || server.Status == "MIGRATING"):
 		return cloud.Running

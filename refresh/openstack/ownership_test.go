@@ -60,7 +60,9 @@ func TestBrokerIsKnownWhenRenamedOrLeftOutOfLists(t *testing.T) {
 
 func TestStatusesOfAServer(t *testing.T) {
 	f := newFixture(t).serving()
-	for status, want := range map[string]string{"MIGRATING": "running", "SHUTOFF": "stopped", "ERROR": "stopped", "SOFT_DELETED": "stopped"} {
+	for status, want := range map[string]string{
+		"MIGRATING": "running", "REBOOT": "booting", "HARD_REBOOT": "booting", "SHUTOFF": "stopped", "ERROR": "stopped", "SOFT_DELETED": "stopped",
+	} {
 		f.changeServer("old", func(server *fakestack.Server) { server.Status = status })
 		wantList(t, f.Cloud, "old "+want+" address")
 	}
