@@ -24,37 +24,45 @@ func median(all []time.Duration) time.Duration { return slices.Sorted(slices.Val
 
 func TestInVainASourceTrailsJustUnderTheSwap(t *testing.T) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		cluster := unattended(t, testbed.Options{})
-		liar := cluster.Leader()%4 + 1
-		var lying atomic.Bool
-		cluster.Compromise(liar, fault.Func(func(intruder fault.Intruder, message *fault.Message) {
-			if reply, ok := message.Body.(*api.ReadReply); ok && len(reply.Outputs) > 0 && lying.Load() {
-				intruder.Sleep(190 * time.Millisecond)
+	// A leader can make honest sources trail first, in the hope that the reader grows patient.
+	for name, wornFor := range map[string]int{"at once": 0, "after the others have": 80} {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { trailJustUnderTheSwap(t, wornFor) }) })
+	}
+}
+
+func trailJustUnderTheSwap(t *testing.T, wornFor int) {
+	const nobody, everyone = 0, -1
+	cluster := unattended(t, testbed.Options{})
+	var source, trailing atomic.Int64
+	for slot := range int64(4) {
+		cluster.Compromise(int(slot+1), fault.Func(func(intruder fault.Intruder, message *fault.Message) {
+			if reply, ok := message.Body.(*api.ReadReply); ok && len(reply.Outputs) > 0 {
+				if source.Store(slot + 1); trailing.Load() == everyone || trailing.Load() == slot+1 {
+					intruder.Sleep(190 * time.Millisecond)
+				}
 			}
 		}))
-		c := cluster.Client(cluster.PublisherKey)
-		var heard notices
-		s := must(c.Subscribe(patient(t), client.Query{Service: "maps", Source: liar, OnNotice: heard.add}))(t)
-		number := 0
-		delay := func(count int) time.Duration {
-			var took []time.Duration
-			for range count {
-				number++
-				began := time.Now()
-				must(c.Publish(patient(t), numbered("maps", number)))(t)
-				expectNumbers(t, s, "maps", number, number)
-				took = append(took, time.Since(began))
-				time.Sleep(60 * time.Millisecond)
-			}
-			return median(took)
+	}
+	c := cluster.Client(cluster.PublisherKey)
+	s := must(c.Subscribe(patient(t), client.Query{Service: "maps"}))(t)
+	number := 0
+	delay := func(count int, slot int64) time.Duration {
+		trailing.Store(slot)
+		var took []time.Duration
+		for range count {
+			number++
+			began := time.Now()
+			must(c.Publish(patient(t), numbered("maps", number)))(t)
+			expectNumbers(t, s, "maps", number, number)
+			took = append(took, time.Since(began))
 		}
-		calm := delay(10)
-		lying.Store(true)
-		if attacked := delay(60); attacked > 50*time.Millisecond {
-			t.Errorf("the median delay went from %v to %v for 15 s, with notices %v", calm, attacked, heard.all)
-		}
-	})
+		return median(took)
+	}
+	delay(wornFor+1, everyone)
+	calm := delay(3, nobody)
+	if attacked := delay(41, source.Load()); attacked > 50*time.Millisecond {
+		t.Errorf("the median delay went from %v to %v", calm, attacked)
+	}
 }
 
 // holdUncopied has a leader sit on each request from a client until a follower has forwarded it too.

@@ -216,3 +216,46 @@ func TestInVainALeaderKeepsItsFollowersAtWork(t *testing.T) {
 		})
 	}
 }
+
+// One follower times the request, and another times the block only from when others have witnessed it. The leader
+// is late by just under the allowance towards each. If it does not vouch, readers wait for the second.
+func TestInVainALeaderStacksTwoAllowances(t *testing.T) {
+	virtually(t, shape{timeout: devTimeout}, func(t *testing.T, c *testCluster) {
+		c.withLatency()
+		leader, followers := c.underWay()
+		watcher, last := followers[0], followers[2]
+		median := func(count int) time.Duration {
+			var took []time.Duration
+			for range count {
+				time.Sleep(50 * time.Millisecond)
+				request, began := c.request("pub", 10), time.Now()
+				_ = watcher.Submit(t.Context(), request)
+				for _, b := range followers {
+					b.awaitRecord(request)
+				}
+				took = append(took, time.Since(began))
+			}
+			slices.Sort(took)
+			return took[count/2]
+		}
+		calm := median(40)
+		c.dropping(func(to *broker, message any) bool {
+			switch typed := message.(type) {
+			case *peerapi.Update:
+				time.Sleep(time.Millisecond)
+			case *peerapi.Forwarded:
+				time.Sleep(5 * time.Millisecond)
+			case *peerapi.AppendRequest:
+				if time.Sleep(time.Millisecond); to == last && len(typed.Entries) > 0 {
+					time.Sleep(9 * time.Millisecond)
+				}
+			}
+			return false
+		})
+		for rounds := 0; watcher.View().Leader == leader.slot; rounds++ {
+			if took := median(20); rounds == 10 {
+				t.Fatalf("the last honest member had each request after %v in place of %v, and the leader kept its office", took, calm)
+			}
+		}
+	})
+}

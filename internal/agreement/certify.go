@@ -53,7 +53,7 @@ func (m *Member) Held(ledger signing.Tree, view uint64) {
 	if v := &m.view; view == m.stored.Running.View && ledger.Size >= m.stored.Running.First && ledger.Size > v.held.Size {
 		v.held = ledger
 		v.open = append(v.open[max(0, len(v.open)+1-votesLogged):], ledger)
-		m.owe(ledger.Size)
+		m.owe(ledger.Size, 0)
 		m.act()
 	}
 }

@@ -72,7 +72,7 @@ type paceState struct {
 
 func (m *Member) restartPace() {
 	m.pace.debts, m.pace.lateness, m.pace.tookOffice = nil, 0, m.now
-	m.owe(m.stored.Running.First)
+	m.owe(m.stored.Running.First, 0)
 }
 
 // Waiting says how long the oldest request has waited that is next in its stream and is not certified, if any is.
@@ -107,13 +107,14 @@ func (m *Member) Worked(blocks int, behind bool) {
 	p.workingSince, p.lateAtWork = 0, 0
 }
 
-func (m *Member) owe(size uint64) {
+// owe notes a debt of which some of the allowance is spent already.
+func (m *Member) owe(size uint64, spent time.Duration) {
 	switch debts := m.pace.debts; {
 	case size <= max(m.certified.Size, m.Owed()):
 	case len(debts) == debtsKept:
 		debts[debtsKept-1].size = size
 	default:
-		m.pace.debts = append(debts, debt{size, m.now})
+		m.pace.debts = append(debts, debt{size, max(m.now-spent, 1)})
 	}
 }
 

@@ -57,6 +57,16 @@ func TestWhatOthersHoldIsOwed(t *testing.T) {
 	b.expectObjection(t, Slow, "once f+1 do")
 }
 
+func TestWhatOthersHoldIsOwedSooner(t *testing.T) {
+	b := newIdleBench()
+	b.pass(timeout)
+	b.hearVote(2, Witness, ours(2))
+	b.hearVote(3, Witness, ours(2))
+	if b.pass(leastAllowance); b.pace.lateness != leastAllowance/2 {
+		t.Errorf("after a whole allowance the leader is late by %v", b.pace.lateness)
+	}
+}
+
 func TestLiarsCannotRaiseTheAllowance(t *testing.T) {
 	b := newIdleBench()
 	b.pass(10 * timeout)

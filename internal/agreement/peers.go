@@ -139,7 +139,9 @@ func (m *Member) hearVotes(slot int, update *peerapi.Update) {
 	tally.addQuorum(slot, Witness, update.Lock)
 	tally.addQuorum(slot, Commit, update.Certificate)
 	// What f+1 others hold, an honest one holds, and the leader owes it to this member too.
-	m.owe(max(m.reached(m.Roster.Faults()+1, func(p *peer) uint64 { return p.witnessed }), tally.highest(Witness).Size, tally.highest(Commit).Size))
+	// It has come half its way by then. With a whole allowance the leader could be late twice, towards two members.
+	witnessed := m.reached(m.Roster.Faults()+1, func(p *peer) uint64 { return p.witnessed })
+	m.owe(max(witnessed, tally.highest(Witness).Size, tally.highest(Commit).Size), m.allowance()/2)
 }
 
 // HasNews reports whether [Member.Update] has something for the peer.

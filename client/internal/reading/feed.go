@@ -27,10 +27,13 @@ const (
 
 	// A source could trail by just under that with every output. So whatever it trails beyond usualLag is added up,
 	// and at minLagAllowed it is swapped without a notice. That doubles with each such swap, since on a busy
-	// machine every source trails, and the count of them halves after slowSourceMemory without one.
+	// machine every source trails, and the count of them halves after slowSourceMemory without one. The doublings
+	// are few, since a leader can make honest sources trail and then inherit them.
 	usualLag         = 2 * time.Millisecond
-	mostLagDoublings = 8
+	mostLagDoublings = 3
 	slowSourceMemory = time.Minute
+	// Outputs take longer to send than vouches, so a source is forgiven the time that they would take at this rate.
+	sourceBytesPerSecond = 16 << 20
 )
 
 // A Plan is a subscription with its bounds resolved, the same for every broker, and how to read it.
@@ -239,7 +242,7 @@ func (f *Feed) settle() {
 		return
 	}
 	if f.chargeSource(time.Now()) && f.nominate(f.source.slot) {
-		f.slowSources, f.slowSourceAt = f.slowSources+1, time.Now()
+		f.slowSources, f.slowSourceAt = min(f.slowSources+1, mostLagDoublings), time.Now()
 		return
 	}
 	f.behind = verdict.Behind
@@ -256,6 +259,7 @@ func (f *Feed) release(outputs []tally.Output) {
 		return
 	}
 	var last Output
+	before := f.readyBytes
 	for i, released := range outputs {
 		if released.End {
 			_ = last.Parse(released.Raw) // linkOutputs has parsed it before.
@@ -271,7 +275,7 @@ func (f *Feed) release(outputs []tally.Output) {
 		f.cursor.Generation = f.plan.Generation
 		f.ready, f.readyCount = append(f.ready, outputs), f.readyCount+len(outputs)
 	}
-	f.progress = time.Now()
+	f.progress, f.lateness = time.Now(), max(0, f.lateness-time.Duration(f.readyBytes-before)*time.Second/sourceBytesPerSecond)
 	brokers.Signal(f.readable)
 	f.drained.Broadcast()
 }
@@ -290,7 +294,7 @@ func (f *Feed) chargeSource(now time.Time) bool {
 	}
 	// One long delay is left to swapLaggard, which tells the reader of it.
 	f.lateness += min(max(now.Sub(since), 0), minLagAllowed/2)
-	return f.lateness > minLagAllowed<<min(f.slowSources, mostLagDoublings)
+	return f.lateness > minLagAllowed<<f.slowSources
 }
 
 // swapDue returns when the source will have trailed for too long, or zero.

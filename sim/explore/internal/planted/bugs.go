@@ -141,8 +141,9 @@ var wishing = []bug{
 var pacing = []bug{
 	plant("never finds a leader slow", exploring, condition("p.lateness >= m.Timeout", "false")),
 	plant("does not time requests", exploring, condition("p.requestSince != 0", "false")),
-	plant("does not time its own ledger", "TestAMemberSaysWhenItCannotOrder", statement("m.owe(ledger.Size)", "")),
+	plant("does not time its own ledger", "TestAMemberSaysWhenItCannotOrder", statement("m.owe(ledger.Size, 0)", "")),
 	plant("does not time what others hold", "TestWhatOthersHoldIsOwed", value("m.reached(«m.Roster.Faults()+1», func(p *peer) uint64 { return p.witnessed })", "len(m.Roster.Members)")),
+	plant("lets the leader spend the allowance twice", "TestWhatOthersHoldIsOwedSooner", value("m.allowance()/2", "0")),
 	plant("times what one liar holds", exploring, value("m.reached(«m.Roster.Faults()+1», func(p *peer) uint64 { return p.witnessed })", "1")),
 	plant("waits for ever for a view to start", exploring, statement("m.object(NotStarted)", "")),
 	plant("does not miss a silent leader", "TestALeaderThatHasGoneIsMissed", statement("m.object(Silent)", "")),
