@@ -70,8 +70,8 @@ func (o outcomes) plotCurves(path string) error {
 		return errors.New("-curves: no trial of the workload load sustained its first rate")
 	}
 	rates := workloads[curveWorkload].rates
-	p.X.Min, p.X.Max = rates[0], slices.Max(rates)
-	// The room above is for the legend.
+	p.X.Min, p.X.Max = rates[0], 1.2*slices.Max(rates)
+	// The room above is for the legend, as that to the right is for the last label.
 	p.Y.Min, p.Y.Max = math.Pow(10, math.Floor(math.Log10(p.Y.Min))), 4*p.Y.Max
 	var delays []float64
 	for delay := p.Y.Min; delay <= p.Y.Max; delay *= 10 {
