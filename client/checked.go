@@ -24,7 +24,7 @@ func (n Notification) Checked() (checked Checked, err error) {
 // Size returns the bytes that it holds.
 func (c Checked) Size() int { return len(c.channel) + len(c.encoded) }
 
-// Notification returns it as a subscriber will see it, but for a channel that was left empty.
+// Notification decodes it. Its time is then in UTC, and a boolean or a list that was its value is JSON.
 func (c Checked) Notification() Notification {
 	n, _ := decodeNotification(c.channel, c.encoded) // It has been parsed before.
 	return n
