@@ -116,7 +116,7 @@ func writeList[T any](w http.ResponseWriter, status int, rest any, name string, 
 			startJSON(w, status)
 		}
 		if i > 0 {
-			if _, err := w.Write(text); err != nil { //nolint:gosec // JSON, sent as such with nosniff
+			if _, err := w.Write(text); err != nil {
 				return nil
 			}
 			text = append(text[:0], ',')
