@@ -22,8 +22,9 @@ type Entry struct {
 // recordOverhead is what retention charges a record beyond its request.
 const recordOverhead = 256
 
-// viewRecordWeight is less, since such a record has no signature and no index, and a faulty leader can have many written.
-const viewRecordWeight = 64
+// viewRecordWeight is about a sixth of what such a record takes. A faulty member can have many
+// written, and it is better that they cost disk for a while than that they push notifications out.
+const viewRecordWeight = 16
 
 // Items returns the items that the ledger keeps with the record.
 func (e *Entry) Items() []byte {
