@@ -36,6 +36,7 @@ func (o *ordering) apply() {
 				// The store reports its own failures, and then ends the epoch.
 				return
 			}
+			o.r.pool.Recorded(yield.Requests, time.Now())
 			o.excuseCrowding(yield)
 			o.advance(yield, applied, applied < waiting)
 			o.weighLog(yield)

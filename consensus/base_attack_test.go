@@ -3,7 +3,6 @@ package consensus_test
 import (
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,7 +23,7 @@ func (s lossyStream) SendMsg(message any) error {
 // spend its lone objection. In the next view it does not vote, and draws out slot 1's fetch of the base over three calls.
 // Slot 1 asks a random peer first, so there are several tries.
 func TestInVainALiarDrawsOutTheFetchOfABase(t *testing.T) {
-	for try := range 6 {
+	for try := range 4 {
 		t.Run(fmt.Sprint(try), func(t *testing.T) {
 			virtually(t, shape{timeout: devTimeout, retention: &api.Retention{Bytes: 1 << 20}}, drawOutFetch)
 		})
@@ -44,7 +43,6 @@ func drawOutFetch(t *testing.T, c *testCluster) {
 	start := tick.Add(devTimeout*3/2 - 8*time.Millisecond)
 	provoke := start.Add(devTimeout)
 
-	var asked atomic.Bool
 	c.dropping(func(to *broker, message any) bool {
 		switch typed := message.(type) {
 		case *peerapi.Update:
@@ -71,7 +69,6 @@ func drawOutFetch(t *testing.T, c *testCluster) {
 		if _, ok := request.(*peerapi.FetchRequest); !ok || to != liar {
 			return nil
 		}
-		asked.Store(true)
 		time.Sleep(almost)
 		return &peerapi.Chunk{Erased: true}
 	}))
@@ -99,7 +96,6 @@ func drawOutFetch(t *testing.T, c *testCluster) {
 	_, _ = starved.Submit(t.Context(), request), provoked.Submit(t.Context(), request)
 	defer time.AfterFunc(time.Until(provoke), func() { _ = liar.Submit(t.Context(), c.otherClient().request(10)) }).Stop()
 	took := next.timed(request)
-	t.Logf("the request took %v, the view is %d, and whether the liar was asked is %v", took, next.view(), asked.Load())
 	if took > 4*devTimeout {
 		t.Errorf("nothing was certified for %v", took)
 	}

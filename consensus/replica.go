@@ -40,7 +40,7 @@ type Replica struct {
 	shelf    *volume.Shelf
 	server   *grpc.Server
 	metrics  *metrics
-	pool     backlog.Pool
+	pool     *backlog.Pool
 	// submitted wakes the epoch's forwarder.
 	submitted signal
 
@@ -95,6 +95,7 @@ type certificate struct {
 // The machine may be called before it returns.
 func Open(config Config) (*Replica, error) {
 	r := &Replica{config: withDefaults(config), submitted: newSignal(), starting: true}
+	r.pool = backlog.NewPool(r.submitted.raise)
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.close = sync.OnceValue(r.shutDown)
 	if err := r.open(); err != nil {
@@ -234,7 +235,6 @@ func (r *Replica) Submit(ctx context.Context, request *signing.Request) error {
 	if !r.pool.Add(ctx, request, time.Now()) {
 		return ErrBusy
 	}
-	r.submitted.raise()
 	if view := r.View(); view.Leader != r.config.Slot && view.toTime != nil {
 		view.toTime.raise()
 	}

@@ -54,6 +54,8 @@ type paceState struct {
 	roundTrip   time.Duration
 	// Each of these times is 0 while it does not apply.
 	syncingSince, workingSince time.Duration
+	// idleSince is when its last work ended.
+	idleSince time.Duration
 	// requestSince is when the oldest request came that is next in its stream and not certified.
 	requestSince time.Duration
 	// tookOffice is when the running view was entered.
@@ -90,7 +92,19 @@ func (m *Member) PassedOver(waited time.Duration) {
 }
 
 // Working says that the owner has begun on blocks. Until [Member.Worked], the member may be waiting for itself and not for the leader.
-func (m *Member) Working() { m.pace.workingSince, m.pace.lateAtWork = m.now, 0 }
+func (m *Member) Working() {
+	m.pace.block, m.pace.workingSince, m.pace.lateAtWork = average(m.blockWork()), m.now, 0
+}
+
+// blockWork is what a block has lately cost the member. The leader chooses the blocks, and could buy itself
+// an allowance with large ones while nobody waits. So all beyond a small block's cost fades while the member is idle.
+func (m *Member) blockWork() time.Duration {
+	p := &m.pace
+	if p.workingSince != 0 {
+		return time.Duration(p.block)
+	}
+	return min(time.Duration(p.block), max(time.Duration(p.block)-(m.now-p.idleSince)/2, 2*time.Duration(p.sync)+leastAllowance))
+}
 
 // Worked says how many blocks that was, and whether it left some that were there when it began.
 //
@@ -104,7 +118,7 @@ func (m *Member) Worked(blocks int, behind bool) {
 			p.lateness += min(p.lateAtWork, time.Duration(p.block)) / workDiscount
 		}
 	}
-	p.workingSince, p.lateAtWork = 0, 0
+	p.workingSince, p.lateAtWork, p.idleSince = 0, 0, m.now
 }
 
 // owe notes a debt of which some of the allowance is spent already.
@@ -143,7 +157,7 @@ func (m *Member) noteRoundTrip(slot int, sample time.Duration) {
 
 func (m *Member) allowance() time.Duration {
 	p := &m.pace
-	honest := allowedRoundTrips*p.roundTrip + allowedSyncs*time.Duration(p.sync) + allowedBlocks*time.Duration(p.block) + leastAllowance
+	honest := allowedRoundTrips*p.roundTrip + allowedSyncs*time.Duration(p.sync) + allowedBlocks*m.blockWork() + leastAllowance
 	return honest << p.doublings
 }
 

@@ -67,6 +67,18 @@ func TestWhatOthersHoldIsOwedSooner(t *testing.T) {
 	}
 }
 
+func TestALargeBlockBuysNoLastingAllowance(t *testing.T) {
+	b := newIdleBench()
+	b.Working()
+	b.pass(timeout / 2)
+	if b.Worked(1, false); b.allowance() < timeout {
+		t.Errorf("just after it the allowance is %v", b.allowance())
+	}
+	if b.pass(timeout); b.allowance() > (allowedBlocks+1)*leastAllowance {
+		t.Errorf("after twice its time the allowance is %v", b.allowance())
+	}
+}
+
 func TestLiarsCannotRaiseTheAllowance(t *testing.T) {
 	b := newIdleBench()
 	b.pass(10 * timeout)

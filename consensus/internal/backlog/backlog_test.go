@@ -75,7 +75,7 @@ func TestAFloodDelaysOnlyItsOwnKey(t *testing.T) {
 }
 
 func TestOneKeyCannotFillThePool(t *testing.T) {
-	pool, large := new(Pool), request(1, 1, 1<<20)
+	pool, large := NewPool(func() {}), request(1, 1, 1<<20)
 	ctx, cancel := context.WithCancel(t.Context())
 	for pool.Add(ctx, large, time.Time{}) {
 		if pool.bytes > maxBytesPerKey {
@@ -91,7 +91,7 @@ func TestOneKeyCannotFillThePool(t *testing.T) {
 }
 
 func TestARequestStaysUntilItsRecordIsCertified(t *testing.T) {
-	pool, state, start := new(Pool), streams{}, time.Unix(1, 0)
+	pool, state, start := NewPool(func() {}), streams{}, time.Unix(1, 0)
 	size := func() uint64 { return 5 }
 	first := request(1, 1, 10)
 	pool.Add(t.Context(), first, time.Time{})
@@ -109,7 +109,7 @@ func TestARequestStaysUntilItsRecordIsCertified(t *testing.T) {
 }
 
 func TestAnAbandonedRequestIsNotWaiting(t *testing.T) {
-	pool := new(Pool)
+	pool := NewPool(func() {})
 	ctx, abandon := context.WithCancel(t.Context())
 	pool.Add(ctx, request(1, 1, 10), time.Time{})
 	before := pool.Waiting()

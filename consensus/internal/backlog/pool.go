@@ -40,33 +40,37 @@ type waiter struct {
 	came    time.Time
 	// owed is how long the leader's ledger was when it came. It is sorted once this broker's is as long.
 	owed uint64
-	// inTurn is set if it could be ordered when it came: it was next in its stream, or came after one that was in turn.
-	inTurn bool
+	// inTurn is set if it could be ordered when it came. moved is set once a later waiter has taken over its request.
+	inTurn, moved bool
 	// doneAt is the size of the ledger when the request was first seen to need no ordering, or 0.
 	doneAt uint64
 	// nextSince is when it was first seen to be its key's oldest request that could be ordered.
 	nextSince time.Time
 }
 
-type streamKey struct {
-	key    signing.PublicKey
-	stream signing.StreamID
-}
-
-func (w *waiter) stream() streamKey { return streamKey{w.request.Key, w.request.Stream} }
-
 // A Pool keeps requests in the order in which they were submitted.
 type Pool struct {
+	onAdded func()
+
 	mu      sync.Mutex
 	waiters []*waiter
 	// added counts the requests. Oldest has seen some, of those sorted some, and need not look again at those that it has passed.
 	added, seen, sorted, passed uint64
-	// lastInTurn holds the latest waiter of each stream that is in turn.
-	lastInTurn map[streamKey]*waiter
-	bytes      int
-	byKey      map[signing.PublicKey]int
+	// expected holds the place after each waiter that is in turn, and parked the others by their own.
+	expected map[place]bool
+	parked   map[place]*waiter
+	bytes    int
+	byKey    map[signing.PublicKey]int
 	// excused holds, for some keys of byKey, the number of the last request that Oldest is to pass over.
 	excused map[signing.PublicKey]uint64
+}
+
+// NewPool returns a pool that calls onAdded, which must not block, whenever there is more to offer.
+func NewPool(onAdded func()) *Pool {
+	return &Pool{
+		onAdded: onAdded, byKey: map[signing.PublicKey]int{}, excused: map[signing.PublicKey]uint64{},
+		expected: map[place]bool{}, parked: map[place]*waiter{},
+	}
 }
 
 // Add reports false if there is no room.
@@ -79,13 +83,11 @@ func (p *Pool) Add(ctx context.Context, request *signing.Request, now time.Time)
 			return false
 		}
 	}
-	if p.byKey == nil {
-		p.byKey, p.excused, p.lastInTurn = map[signing.PublicKey]int{}, map[signing.PublicKey]uint64{}, map[streamKey]*waiter{}
-	}
 	p.added++
 	p.waiters = append(p.waiters, &waiter{number: p.added, ctx: ctx, request: request, came: now})
 	p.bytes += cost(request)
 	p.byKey[request.Key] += cost(request)
+	p.onAdded()
 	return true
 }
 
@@ -95,11 +97,13 @@ func (p *Pool) fits(request *signing.Request) bool {
 
 func (p *Pool) drop(done func(*waiter) bool) {
 	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
-		if !done(w) {
-			return false
+		if w.moved || !done(w) {
+			return w.moved
 		}
-		if w.inTurn && p.lastInTurn[w.stream()] == w {
-			delete(p.lastInTurn, w.stream())
+		if at := placeOf(w.request); w.inTurn {
+			delete(p.expected, at.next())
+		} else if p.parked[at] == w {
+			delete(p.parked, at)
 		}
 		p.bytes -= cost(w.request)
 		if p.byKey[w.request.Key] -= cost(w.request); p.byKey[w.request.Key] == 0 {
@@ -123,7 +127,9 @@ func (p *Pool) After(seen uint64) (requests []*signing.Request, added uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, w := range p.after(seen) {
-		requests = append(requests, w.request)
+		if !w.moved {
+			requests = append(requests, w.request)
+		}
 	}
 	return requests, p.added
 }
@@ -139,46 +145,6 @@ func (p *Pool) HasUnpassed() bool {
 	return p.passed < p.added
 }
 
-// Oldest returns when the oldest request came that is next in its stream, or has a record that is not certified.
-// It passes over each other request once and for all, so it can be asked after every block. The arguments are those of Review.
-//
-// It must be asked soon after each Add, with the size that the leader's ledger is known to have. A request that was
-// not in turn on that ledger is passed over too, or a client could make an honest leader look slow by filling the gaps
-// of a stream late. Going by this broker's own ledger would let a leader hide every request by keeping it one block behind.
-func (p *Pool) Oldest(judge func(*signing.Request) Standing, size func() uint64, certified, owed uint64) (time.Time, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.sort(judge, size(), owed)
-	for _, w := range p.after(p.passed) {
-		if w.number > p.sorted {
-			return time.Time{}, false
-		}
-		if standing, done := w.review(judge, size, certified); w.inTurn && !done && standing != Later && w.number > p.excused[w.request.Key] {
-			return w.came, true
-		}
-		p.passed = w.number
-	}
-	p.passed = p.added
-	return time.Time{}, false
-}
-
-func (p *Pool) sort(judge func(*signing.Request) Standing, size, owed uint64) {
-	for _, w := range p.after(p.seen) {
-		w.owed = owed
-	}
-	p.seen = p.added
-	for _, w := range p.after(p.sorted) {
-		if w.owed > size {
-			return
-		}
-		last := p.lastInTurn[w.stream()]
-		if w.inTurn = last != nil && last.request.Body.Sequence+1 == w.request.Body.Sequence || judge(w.request) != Later; w.inTurn {
-			p.lastInTurn[w.stream()] = w
-		}
-		p.sorted = w.number
-	}
-}
-
 // Excuse has [Pool.Oldest] pass over the requests of a key that have come so far.
 func (p *Pool) Excuse(key signing.PublicKey) {
 	p.mu.Lock()
@@ -190,7 +156,7 @@ func (p *Pool) Excuse(key signing.PublicKey) {
 
 // review returns a request's standing, and whether it needs nothing more.
 func (w *waiter) review(judge func(*signing.Request) Standing, size func() uint64, certified uint64) (standing Standing, done bool) {
-	if w.ctx.Err() != nil {
+	if w.moved || w.ctx.Err() != nil {
 		return Never, true
 	}
 	if standing = judge(w.request); standing != Never {
@@ -229,8 +195,10 @@ func (p *Pool) Restart() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.seen, p.sorted, p.passed = 0, 0, 0
-	clear(p.lastInTurn)
+	clear(p.expected)
+	clear(p.parked)
+	p.drop(func(*waiter) bool { return false })
 	for _, w := range p.waiters {
-		w.doneAt, w.nextSince = 0, time.Time{}
+		w.doneAt, w.nextSince, w.inTurn = 0, time.Time{}, false
 	}
 }

@@ -115,7 +115,7 @@ func (s *Service) enqueue(request *signing.Request, principal string, progress s
 	if found, joined := s.waiting.join(request, out); joined {
 		return nil
 	} else if found {
-		return deferral(DeferBusy, unavailableRetry, "the request is waiting already")
+		return deferral(DeferBusy, busyRetry, "the request is waiting already")
 	}
 	now := s.Now()
 	if deferred := s.accounts.admit(s.Machine.State(), principal, request, progress, now); deferred != nil {
