@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/client/internal/brokers"
+	"github.com/tocsin/tocsin/signing"
 )
 
 // Requests go to the leader alone, which is the shortest way. But brokers can time only the requests that they
@@ -48,6 +49,9 @@ type copies struct {
 	alone           time.Duration
 	aloneCount      int
 }
+
+// copyCost counts a small request for the work of checking its signature, which a copy brings about twice more.
+func copyCost(request *signing.Request) int { return max(request.Size(), 8<<10) }
 
 // transit is how long a leader may take over a backlog. Copies could hold it to no higher rate than their own.
 func transit(bytes int) time.Duration { return time.Duration(bytes) * time.Second / allBytesPerSecond }

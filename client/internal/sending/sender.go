@@ -166,9 +166,9 @@ func (s *sender) signReady(ctx context.Context) *halt {
 		}
 		underWay := 0
 		for _, earlier := range s.inFlight {
-			underWay += earlier.request.Size()
+			underWay += copyCost(earlier.request)
 		}
-		b.turn = b.signed.Add(transit(underWay - b.request.Size()))
+		b.turn = b.signed.Add(transit(underWay - copyCost(b.request)))
 		if b.copied = s.hub.copies.wanted(b.signed, underWay); b.copied {
 			s.copyUpTo = s.sequence
 		}
@@ -249,7 +249,7 @@ func (s *sender) dispatch() time.Time {
 	for _, b := range s.inFlight {
 		if sequence := b.request.Body.Sequence; sequence > s.copyUpTo {
 			turn := slices.MinFunc([]time.Time{b.turn, brokers.Later(b.signed, latestTurn)}, time.Time.Compare)
-			overdue, again := s.hub.copies.overdue(turn, now, b.request.Size())
+			overdue, again := s.hub.copies.overdue(turn, now, copyCost(b.request))
 			if !overdue {
 				if again.Before(next) {
 					next = again

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -63,6 +64,8 @@ type segments struct {
 	fs     vfs.FS
 	path   string
 	folder vfs.File
+	// ahead is what was last read beyond a small payload.
+	ahead atomic.Pointer[stretch]
 
 	mu    sync.Mutex
 	tails [purposes]tail
@@ -177,6 +180,9 @@ func (p Place) closelyFollows(earlier payload) bool {
 }
 
 func (s *segments) read(p payload) ([]byte, error) {
+	if data, ok := s.readAhead(p); ok {
+		return data, nil
+	}
 	data, err := s.readUnchecked(p.place, p.size)
 	if err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"iter"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -23,13 +24,17 @@ func appendTagKey(key, tag []byte, index uint64) []byte {
 	return binary.BigEndian.AppendUint64(append(key, tag...), index)
 }
 
-// tagged returns the records that one key of the index lists, ascending.
-func tagged(key, value []byte) (indexes []uint64) {
-	last := binary.BigEndian.Uint64(key[len(key)-8:])
-	for d := (decoder{rest: value}); len(d.rest) > 0 && !d.broken; {
-		indexes = append(indexes, last-d.number())
+// tagged yields the records that one key of the index lists, ascending.
+func tagged(key, value []byte) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		last := binary.BigEndian.Uint64(key[len(key)-8:])
+		for d := (decoder{rest: value}); len(d.rest) > 0 && !d.broken; {
+			if !yield(last - d.number()) {
+				return
+			}
+		}
+		yield(last)
 	}
-	return append(indexes, last)
 }
 
 // A tagWriter gathers the index of ascending records.
@@ -79,9 +84,11 @@ func (s *Store) Next(tag Tag, from, to uint64) (found uint64, err error) {
 				break
 			}
 			if bytes.HasPrefix(iterator.Key(), key[:len(key)-8]) {
-				indexes := tagged(iterator.Key(), iterator.Value())
-				first, _ := slices.BinarySearch(indexes, from)
-				found = min(to, indexes[min(first, len(indexes)-1)])
+				for index := range tagged(iterator.Key(), iterator.Value()) {
+					if found = min(to, index); index >= from {
+						break
+					}
+				}
 				break
 			}
 		}
@@ -114,7 +121,7 @@ func (s *Store) untagFrom(cut, end uint64) (func(*pebble.Batch), error) {
 			return nil, err
 		}
 		stale = append(stale, key)
-		for _, index := range tagged(key, value) {
+		for index := range tagged(key, value) {
 			if index < cut {
 				kept.add(key[9:len(key)-8], index)
 			}

@@ -15,6 +15,8 @@ const (
 	walkedRecords = 16
 	// The replica keeps more than this many records in memory, unless they are large.
 	peekedRecords = 3072
+	// Where the index names the very next record, a service's are likely to be dense, and this many more are tried without it.
+	denseRecords = 32
 )
 
 // A Ledger gives certified records, as [consensus.Replica] does.
@@ -97,6 +99,8 @@ type finder struct {
 	// whole is set if it is not narrowed to a service.
 	whole bool
 	tags  []tagSearch
+	// denseUntil is the record up to which it acts as if it were whole.
+	denseUntil uint64
 }
 
 // A tagSearch remembers that no record from `from` and before `clear` has the tag.
@@ -108,9 +112,9 @@ type tagSearch struct {
 
 func (l *Library) finder(channel string, service *string) *finder {
 	if service == nil {
-		return &finder{l, channel, true, []tagSearch{{tag: state.ChannelTag(channel)}}}
+		return &finder{library: l, channel: channel, whole: true, tags: []tagSearch{{tag: state.ChannelTag(channel)}}}
 	}
-	return &finder{l, channel, false, []tagSearch{{tag: state.ServiceTag(channel, *service)}, {tag: state.MixedTag(channel)}}}
+	return &finder{library: l, channel: channel, tags: []tagSearch{{tag: state.ServiceTag(channel, *service)}, {tag: state.MixedTag(channel)}}}
 }
 
 // next returns the first record from `from` and before `to` that may hold a match, or `to`.
@@ -119,7 +123,7 @@ func (f *finder) next(from, to, size uint64) (uint64, error) {
 		return f.walk(from, to)
 	}
 	// On a busy channel the very next record is usually the one.
-	if f.whole && size-from <= peekedRecords && from < to {
+	if (f.whole || from < f.denseUntil) && size-from <= peekedRecords && from < to {
 		if record, err := f.walk(from, from+1); record == from || err != nil {
 			return record, err
 		}
@@ -135,6 +139,9 @@ func (f *finder) next(from, to, size uint64) (uint64, error) {
 			search.from, search.clear, search.found = from, record, record < to
 		}
 		first = min(first, search.clear)
+	}
+	if first == from {
+		f.denseUntil = from + denseRecords
 	}
 	return first, nil
 }
