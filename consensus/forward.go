@@ -63,23 +63,3 @@ func (o *ordering) enqueue(request *signing.Request, from int) {
 	o.queue.Add(request, from, time.Now())
 	o.toPropose.raise()
 }
-
-// receive takes a request that the member in slot has forwarded. An honest member has verified it.
-func (o *ordering) receive(slot int, forwarded *peerapi.Forwarded) error {
-	if leader := o.sequencer.Leader(); leader != 0 && leader != o.slot || !o.await(o.entered) {
-		return nil
-	}
-	request, err := signing.ParseRequest(forwarded.Request)
-	if err == nil {
-		if o.queue.Has(request.Hash) || o.r.standing(request) == backlog.Never {
-			return nil
-		}
-		err = request.Verify(o.r.config.Cluster.ID, o.roster.Delegation.Generation)
-	}
-	if err != nil {
-		o.blame(subject{kind: peerapi.Complaint_KIND_GUARD, accused: slot}, "forwarded a request that it should have rejected: "+err.Error())
-		return err
-	}
-	o.enqueue(request, slot)
-	return nil
-}

@@ -129,23 +129,6 @@ func (r *Replica) hearRoster(signed *api.SignedRoster) {
 	}
 }
 
-func (s peerServer) Forward(stream grpc.ClientStreamingServer[peerapi.Forwarded, peerapi.Done]) error {
-	caller := callerKey(stream.Context())
-	for {
-		forwarded, err := stream.Recv()
-		if err != nil {
-			return err
-		}
-		o, slot, err := s.orderingFor(stream.Context(), caller, forwarded.RosterHash, forwarded.View)
-		if err != nil {
-			return err
-		}
-		if err := o.receive(slot, forwarded); err != nil {
-			return status.Error(codes.InvalidArgument, err.Error())
-		}
-	}
-}
-
 // admitReader lets members and holders of a pass read the ledger, one call each at a time.
 func (s peerServer) admitReader(ctx context.Context, pass *peerapi.Pass) (done func(), err error) {
 	caller, roster := callerKey(ctx), s.View().Roster

@@ -23,7 +23,8 @@ const (
 	mostDoublings, mostDoublingsAtWork = 8, 2
 	// A calm halves the doublings.
 	calmTimeouts = 25
-	// spanAllowances are added to a calm or a tenure, so that it outlasts a view that fails.
+	// spanAllowances are added to each span of timeouts. They are next to nothing unless the cluster is overloaded, and then
+	// one change of leader would bring on the next: all that waits is sent again to a leader that has yet to begin.
 	spanAllowances     = 4
 	censorshipTimeouts = 3
 	// stallTimeouts without a certificate that is due mean that the cluster cannot order.
@@ -162,7 +163,7 @@ func (m *Member) allowance() time.Duration {
 }
 
 // grace is how long a view change waits for something that it can do without.
-func (m *Member) grace() time.Duration { return min(m.allowance(), m.Timeout/4) }
+func (m *Member) grace() time.Duration { return min(m.allowance(), m.Timeout/2) }
 
 func (m *Member) span(timeouts time.Duration) time.Duration {
 	return timeouts*m.Timeout + spanAllowances*m.allowance()
@@ -223,7 +224,7 @@ func (m *Member) judgePace(before time.Duration) {
 	} else {
 		p.lateness += late
 	}
-	if p.lateness >= m.Timeout && m.Objection(m.decided.Target) == "" {
+	if p.lateness >= m.span(1) && m.Objection(m.decided.Target) == "" {
 		m.Object(Slow)
 	}
 }
@@ -257,7 +258,7 @@ func (m *Member) watchLeader() {
 		m.object(Forking)
 	case m.forgers[leader]:
 		m.object(Misbehaving)
-	case m.decided.Target != m.decided.Running.View && m.now-m.change.began > m.Timeout+m.allowance():
+	case m.decided.Target != m.decided.Running.View && m.now-m.change.began > m.span(1):
 		m.object(NotStarted)
 	}
 }

@@ -28,8 +28,9 @@ const (
 	leastGain         = 500 * time.Microsecond
 	suspicionSpan     = 10 * time.Second
 	allBytesPerSecond = 8 << 20
-	// A request is overdue after twice the time that copied ones take, and overdueMargin. Those have allBytesPerSecond too.
+	// A request is overdue after twice the time that copied ones take, and overdueMargin. Those have allBytesPerSecond too, in bursts.
 	overdueMargin = 5 * time.Millisecond
+	overdueBurst  = 20 * time.Millisecond
 	// watcherTerm is how long one follower gets the copies. With seven brokers it may be in league with the leader.
 	watcherTerm = 4 * time.Second
 )
@@ -40,7 +41,7 @@ type copies struct {
 	last         time.Time
 	lastBytes    int
 	suspectUntil time.Time
-	// nextOverdue is when there is room to copy another overdue request.
+	// nextOverdue is when the overdue requests that were copied are paid for.
 	nextOverdue time.Time
 	// copied is how long copied requests have lately taken.
 	copied time.Duration
@@ -78,10 +79,14 @@ func (c *copies) overdue(turn, now time.Time, bytes int) (yes bool, again time.T
 	if c.copied == 0 {
 		return false, now.Add(sampleEvery)
 	}
-	if due := brokers.Later(turn.Add(2*c.copied+overdueMargin), c.nextOverdue); now.Before(due) {
+	if due := turn.Add(2*c.copied + overdueMargin); now.Before(due) {
 		return false, due
 	}
-	c.nextOverdue = now.Add(transit(bytes))
+	if c.nextOverdue.Sub(now) > overdueBurst {
+		// In an overload every publisher is waiting for this, and they must not all wake for each copy.
+		return false, c.nextOverdue.Add(c.copied)
+	}
+	c.nextOverdue = brokers.Later(c.nextOverdue, now).Add(transit(bytes))
 	return true, now
 }
 

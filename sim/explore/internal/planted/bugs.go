@@ -139,7 +139,7 @@ var wishing = []bug{
 }
 
 var pacing = []bug{
-	plant("never finds a leader slow", exploring, condition("p.lateness >= m.Timeout", "false")),
+	plant("never finds a leader slow", exploring, condition("p.lateness >= m.span(1)", "false")),
 	plant("does not time requests", exploring, condition("p.requestSince != 0", "false")),
 	plant("does not time its own ledger", "TestAMemberSaysWhenItCannotOrder", statement("m.owe(ledger.Size, 0)", "")),
 	plant("does not time what others hold", "TestWhatOthersHoldIsOwed", value("m.reached(«m.Roster.Faults()+1», func(p *peer) uint64 { return p.witnessed })", "len(m.Roster.Members)")),
@@ -149,7 +149,7 @@ var pacing = []bug{
 	plant("does not miss a silent leader", "TestALeaderThatHasGoneIsMissed", statement("m.object(Silent)", "")),
 	plant("does not notice a closed connection", "TestALeaderThatHasGoneIsMissed", statement("m.pace.missLeaderAt = m.now + m.Timeout/8", "")),
 	plant("keeps a leader that forges", "TestAForgerCostsOneVerification", statement("m.object(Misbehaving)", "")),
-	plant("forgives small delays", "TestSmallDelaysAddUp", condition("p.lateness >= m.Timeout", "m.now-since >= m.Timeout")),
+	plant("forgives small delays", "TestSmallDelaysAddUp", condition("p.lateness >= m.span(1)", "m.now-since >= m.Timeout")),
 	plant("holds the last leader's delay against the next", "TestANewLeaderStartsAfresh", value("max(p.requestSince, «p.tookOffice»)", "0")),
 	plant("lets a key be passed over for good", "TestAKeyMayNotBePassedOverForLong", statement("m.Object(Censoring)", "")),
 	plant("lets a liar raise the allowance", "TestLiarsCannotRaiseTheAllowance", value("time.Duration(m.reached(«m.Roster.Faults()+1»,", "1")),
