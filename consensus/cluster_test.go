@@ -73,6 +73,8 @@ type broker struct {
 	skew atomic.Int64
 	// toil is how long a look at the clock takes. A follower takes one for each block, so that stands for its work.
 	toil    atomic.Int64
+	appends sync.Map
+	muted   atomic.Bool
 	machine *digestMachine
 	tlsKey  signing.Hash
 	control peerapi.ControlClient
@@ -198,7 +200,7 @@ func (b *broker) open() (*consensus.Replica, error) {
 		Seams: consensus.Seams{
 			FS:            meteredFS{b.disk, &b.full},
 			Now:           b.now,
-			DialOptions:   []grpc.DialOption{grpc.WithContextDialer(c.dial)},
+			DialOptions:   []grpc.DialOption{grpc.WithContextDialer(c.dial), grpc.WithChainUnaryInterceptor(b.noteAppend)},
 			ServerOptions: []grpc.ServerOption{grpc.UnaryInterceptor(b.interceptCall), grpc.StreamInterceptor(b.interceptStream)},
 		},
 	})

@@ -143,14 +143,14 @@ func (w *watcher) checkPool(o *ordering) {
 	if waited%(2*reofferTicks) == reofferTicks {
 		w.step(func(*agreement.Member) { o.stopOffering() })
 	}
-	// A leader cannot go on while its blocks lack a certificate, and that may be others' fault.
-	if waited == 0 || w.stalled >= 2*reofferTicks {
+	if waited == 0 {
 		return
 	}
 	w.step(func(rules *agreement.Member) {
 		if w.roster.HasViews() {
 			rules.PassedOver(time.Duration(waited) * w.interval)
-		} else if waited >= censorshipTicks && o.leader != 0 && rules.KeepsUp() {
+		} else if waited >= censorshipTicks && w.stalled < 2*reofferTicks && o.leader != 0 && rules.KeepsUp() {
+			// A leader cannot go on while its blocks lack a certificate, and that may be others' fault.
 			w.file(subject{kind: peerapi.Complaint_KIND_CENSORSHIP, accused: o.leader},
 				fmt.Sprintf("has not ordered a request that has been next for %v", time.Duration(waited)*w.interval))
 		}

@@ -176,7 +176,7 @@ func TestEndlessWorkExcusesTheLeaderOnlyIfTheMemberIsBehind(t *testing.T) {
 	for behind, want := range map[bool]Cause{true: "", false: Slow} {
 		b := newIdleBench()
 		b.Waiting(0, true)
-		for range 20 * (workDiscount + 1) {
+		for b.elapsed < (workDiscount+1)*b.span(1) {
 			b.Working()
 			b.pass(timeout / 20)
 			b.Worked(1, behind)

@@ -115,7 +115,9 @@ func (s *Service) enqueue(request *signing.Request, principal string, progress s
 	if found, joined := s.waiting.join(request, out); joined {
 		return nil
 	} else if found {
-		return deferral(DeferBusy, busyRetry, "the request is waiting already")
+		deferred := deferral(DeferBusy, busyRetry, "the request is waiting already")
+		deferred.Held = true
+		return deferred
 	}
 	now := s.Now()
 	if deferred := s.accounts.admit(s.Machine.State(), principal, request, progress, now); deferred != nil {
