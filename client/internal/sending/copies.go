@@ -94,8 +94,8 @@ func (c *copies) observe(took time.Duration, copied bool, now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if copied {
-		c.copied = cmp.Or(c.copied, took)
-		// One outage must not make the leader's delays look small.
+		// One outage, or a first request that is held, must not make the leader's delays look small.
+		c.copied = cmp.Or(c.copied, min(took, overdueMargin))
 		c.copied += (min(took, 4*c.copied+leastGain) - c.copied) / 8
 		return
 	}

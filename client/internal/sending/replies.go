@@ -107,6 +107,10 @@ func (s *sender) settle(b *Batch, roster *signing.Roster, receipt *api.Receipt) 
 	} else {
 		return errors.New("its receipt is for another request")
 	}
+	// What copies take is the yardstick for the rest, so it leaves out whatever the leader can draw out, such as an earlier receipt.
+	if now := time.Now(); b.copied {
+		s.hub.copies.observe(now.Sub(b.signed), true, now)
+	}
 	for len(s.inFlight) > 0 && s.inFlight[0].Finished() {
 		now, oldest := time.Now(), s.inFlight[0]
 		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
@@ -117,9 +121,7 @@ func (s *sender) settle(b *Batch, roster *signing.Roster, receipt *api.Receipt) 
 			// What a request lost in an outage says nothing of how busy the cluster is.
 			s.hub.pace.observe(now.Sub(brokers.Later(oldest.signed, s.calmed)), now)
 		}
-		if oldest.copied {
-			s.hub.copies.observe(now.Sub(oldest.signed), true, now)
-		} else {
+		if !oldest.copied {
 			s.hub.copies.observe(max(now.Sub(oldest.turn), 0), false, now)
 		}
 		s.progress, s.everyone = now, false
@@ -131,6 +133,7 @@ func (s *sender) settle(b *Batch, roster *signing.Roster, receipt *api.Receipt) 
 func (s *sender) deferred(r *route, b *Batch, deferral *api.Deferral) *halt {
 	// A copy needs no answer. A leader could otherwise keep copies from a follower by taking up its room for calls.
 	if target := s.target(time.Now()); deferral.GetHeld() && target != 0 && target != r.share.slot {
+		b.copied = false
 		return nil
 	}
 	r.trouble = fmt.Sprintf("%.200q", deferral.GetReason()+": "+deferral.GetDetail())
