@@ -102,11 +102,15 @@ type load struct {
 
 // startLoad publishes that many notifications in each tenth of a second.
 func (o *operator) startLoad(t *testing.T, burst int) *load {
+	return o.startLoadEvery(t, 100*time.Millisecond, burst)
+}
+
+func (o *operator) startLoadEvery(t *testing.T, period time.Duration, burst int) *load {
 	key, err := signing.LoadKey(o.file("publisher.key"))
 	must(t, err)
 	c, err := client.New(o.cluster, client.Options{Key: key, Timeout: patience})
 	must(t, err)
-	subscription, err := c.Subscribe(t.Context(), client.Query{Service: counter, From: client.Beginning()})
+	subscription, err := c.Subscribe(t.Context(), client.Query{Service: counter, From: client.Now()})
 	must(t, err)
 	publisher, err := c.NewPublisher(client.PublisherOptions{})
 	must(t, err)
@@ -122,7 +126,7 @@ func (o *operator) startLoad(t *testing.T, burst int) *load {
 	}
 	var sending context.Context
 	sending, l.stopSending = context.WithCancel(t.Context())
-	l.sending.Go(func() { report(l.publish(t.Context(), sending.Done(), publisher, burst)) })
+	l.sending.Go(func() { report(l.publish(t.Context(), sending.Done(), publisher, period, burst)) })
 	reading.Go(func() { report(l.read(needed, subscription)) })
 	t.Cleanup(func() {
 		l.sending.Wait()
@@ -132,8 +136,8 @@ func (o *operator) startLoad(t *testing.T, burst int) *load {
 	return l
 }
 
-func (l *load) publish(ctx context.Context, stop <-chan struct{}, publisher *client.Publisher, burst int) error {
-	for ticks := time.Tick(100 * time.Millisecond); ; {
+func (l *load) publish(ctx context.Context, stop <-chan struct{}, publisher *client.Publisher, period time.Duration, burst int) error {
+	for ticks := time.Tick(period); ; {
 		select {
 		case <-stop:
 			return nil

@@ -26,11 +26,15 @@ const stateDir = "/var/lib/tocsin"
 // A lab is one cluster on a real control plane.
 type lab struct {
 	*operator
-	t             *testing.T
-	module        string
+	t *testing.T
+	// module is a copy of the folder terraform, and root is the one in it where Terraform runs.
+	module, root string
+	// refreshers counts their servers, and boots is how long the script deploy may wait for servers.
+	refreshers    int
+	boots         time.Duration
 	member, admin *session
 	host          *hypervisor.Hypervisor
-	// ssh is the folder of the stand-in for that program, and clouds the refreshers' clouds.yaml.
+	// ssh is the folder of that program, and clouds the refreshers' clouds.yaml.
 	ssh     string
 	clouds  []byte
 	brokers []broker
@@ -46,7 +50,7 @@ func TestLab(t *testing.T) {
 	}
 	binary := buildTocsin(t)
 	writeVariables(t, module, binary)
-	l := &lab{t: t, module: module, member: labSession(t, "lab"), admin: labSession(t, "lab-admin"), start: time.Now()}
+	l := &lab{t: t, module: module, root: module, refreshers: 2, boots: patience, member: labSession(t, "lab"), admin: labSession(t, "lab-admin"), start: time.Now()}
 
 	l.terraform("apply", "-auto-approve")
 	l.passed("apply")
@@ -73,9 +77,13 @@ func TestLab(t *testing.T) {
 	l.passed("the user data of " + strconv.Itoa(len(l.host.Guests())) + " servers is valid")
 
 	l.restore()
+	l.tearDown()
+}
+
+func (l *lab) tearDown() {
 	l.mustDeploy("teardown", "--yes")
 	l.terraform("destroy", "-auto-approve")
-	wantEmptyProject(t, l.member, l.admin)
+	wantEmptyProject(l.t, l.member, l.admin)
 	l.passed("nothing is left")
 }
 
@@ -86,7 +94,7 @@ func (l *lab) passed(step string) {
 
 func (l *lab) terraform(command string, arguments ...string) string {
 	l.t.Helper()
-	return mustRun(l.t, "terraform", append([]string{"-chdir=" + l.module, command, "-no-color"}, arguments...)...)
+	return mustRun(l.t, "terraform", append([]string{"-chdir=" + l.root, command, "-no-color"}, arguments...)...)
 }
 
 func (l *lab) tocsin(arguments ...string) string {
@@ -102,8 +110,8 @@ func (l *lab) refresh(wish string) {
 // deploy runs the module's script on the operator's folder.
 func (l *lab) deploy(verb string, arguments ...string) error {
 	command := exec.CommandContext(l.t.Context(), filepath.Join(l.module, "deploy"), append([]string{verb, l.dir, "debian"}, arguments...)...)
-	command.Dir = l.module
-	command.Env = append(os.Environ(), "PATH="+l.ssh+":"+filepath.Dir(l.binary)+":"+os.Getenv("PATH"), fmt.Sprint("TOCSIN_DEPLOY_SECONDS=", int(patience.Seconds())))
+	command.Dir = l.root
+	command.Env = append(os.Environ(), "PATH="+l.ssh+":"+filepath.Dir(l.binary)+":"+os.Getenv("PATH"), fmt.Sprint("TOCSIN_DEPLOY_SECONDS=", int(l.boots.Seconds())))
 	if output, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("deploy %s: %w\n%s", verb, err, output)
 	}
@@ -135,14 +143,18 @@ func (l *lab) startCluster(binary string) {
 	l.ssh, l.clouds = l.host.SSH(), applicationCredential(l.t, l.member)
 	must(l.t, os.WriteFile(l.file("clouds.yaml"), l.clouds, 0o600))
 	l.mustDeploy("start")
-	var err error
-	l.cluster, err = signing.LoadCluster(l.file("cluster.json"))
-	must(l.t, err)
-	l.brokers = l.awaitBrokers(l.t)
+	l.findCluster()
 	l.tocsin("verify", l.file("first-receipt.jsonl"))
 	if status := l.tocsin("status"); !strings.Contains(status, "Standby:") {
 		l.t.Fatalf("there is no standby:\n%s", status)
 	}
+}
+
+func (l *lab) findCluster() {
+	var err error
+	l.cluster, err = signing.LoadCluster(l.file("cluster.json"))
+	must(l.t, err)
+	l.brokers = l.awaitBrokers(l.t)
 }
 
 func (l *lab) refuseMistakes() {
@@ -172,18 +184,27 @@ func (l *lab) sendFirstAlert() {
 
 func (l *lab) replaceEveryBroker() {
 	for i := range l.brokers {
-		old := l.brokers[i]
-		l.refresh(strconv.Itoa(i + 1))
-		l.brokers = l.awaitBrokers(l.t)
-		next := l.brokers[i]
-		if next.Instance == old.Instance {
-			l.t.Fatalf("%s still serves after its refresh", old.Instance)
-		}
-		l.passed(next.Instance + " replaced " + old.Instance + "; the longest delivery gap was " + l.traffic.awaitFlow(l.t).String())
+		l.passed(l.replace(i+1) + "; the longest delivery gap was " + l.traffic.awaitFlow(l.t).String())
 	}
+	l.awaitNoOldServer()
+}
+
+// replace says what it has done.
+func (l *lab) replace(slot int) string {
+	old := l.brokers[slot-1]
+	l.refresh(strconv.Itoa(slot))
+	l.brokers = l.awaitBrokers(l.t)
+	next := l.brokers[slot-1]
+	if next.Instance == old.Instance {
+		l.t.Fatalf("%s still serves after its refresh", old.Instance)
+	}
+	return next.Instance + " replaced " + old.Instance
+}
+
+func (l *lab) awaitNoOldServer() {
 	await(l.t, "the last old server to go", func() (bool, any) {
 		list, err := collect(l.t.Context(), servers.List(l.member.compute, nil), servers.ExtractServers)
-		return err == nil && len(list) == len(l.brokers)+2, len(list)
+		return err == nil && len(list) == len(l.brokers)+l.refreshers, len(list)
 	})
 }
 

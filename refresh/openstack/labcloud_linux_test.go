@@ -34,8 +34,8 @@ func labPace() pace {
 func labSession(t *testing.T, name string) *session {
 	credentials, err := readCredentials(Config{Cloud: name})
 	must(t, err)
-	if !strings.HasPrefix(credentials.auth.IdentityEndpoint, "http://127.0.0.1:") {
-		t.Fatalf("the cloud %q is not on loopback", name)
+	if url := credentials.auth.IdentityEndpoint; !strings.HasPrefix(url, "http://127.0.0.1:") && !strings.HasPrefix(url, "http://"+servicesAddress+":") {
+		t.Fatalf("the cloud %q is not a lab", name)
 	}
 	s, err := newLogin(credentials, "", labPace()).session(t.Context())
 	must(t, err)
@@ -56,11 +56,15 @@ func writeVariables(t *testing.T, module, binary string) {
 
 // driverFrom returns a driver for another cluster on the module's resources, with the member's password.
 func driverFrom(t *testing.T, refresherConfig string) *Cloud {
+	return mustCloud(t, membersConfig(t, refresherConfig), 1, labPace())
+}
+
+func membersConfig(t *testing.T, refresherConfig string) Config {
 	var file struct{ Cloud struct{ OpenStack Config } }
 	must(t, yaml.Unmarshal([]byte(refresherConfig), &file))
 	config := file.Cloud.OpenStack
 	config.Cloud, config.CloudsFile = "lab", ""
-	return mustCloud(t, config, 1, labPace())
+	return config
 }
 
 // applicationCredential returns a clouds.yaml like the one that Horizon offers with a new credential.
