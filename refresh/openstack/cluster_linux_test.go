@@ -94,6 +94,7 @@ const counter = "counter"
 
 // A load is one publisher that counts, and one unbroken subscriber that checks the count.
 type load struct {
+	ticks                    *time.Ticker
 	sent, delivered          atomic.Int64
 	longestGap               atomic.Int64
 	stopSending, stopReading context.CancelFunc
@@ -102,10 +103,6 @@ type load struct {
 
 // startLoad publishes that many notifications in each tenth of a second.
 func (o *operator) startLoad(t *testing.T, burst int) *load {
-	return o.startLoadEvery(t, 100*time.Millisecond, burst)
-}
-
-func (o *operator) startLoadEvery(t *testing.T, period time.Duration, burst int) *load {
 	key, err := signing.LoadKey(o.file("publisher.key"))
 	must(t, err)
 	c, err := client.New(o.cluster, client.Options{Key: key, Timeout: patience})
@@ -115,7 +112,7 @@ func (o *operator) startLoadEvery(t *testing.T, period time.Duration, burst int)
 	publisher, err := c.NewPublisher(client.PublisherOptions{})
 	must(t, err)
 
-	l := new(load)
+	l := &load{ticks: time.NewTicker(100 * time.Millisecond)}
 	var reading sync.WaitGroup
 	var needed context.Context
 	needed, l.stopReading = context.WithCancel(t.Context())
@@ -126,7 +123,7 @@ func (o *operator) startLoadEvery(t *testing.T, period time.Duration, burst int)
 	}
 	var sending context.Context
 	sending, l.stopSending = context.WithCancel(t.Context())
-	l.sending.Go(func() { report(l.publish(t.Context(), sending.Done(), publisher, period, burst)) })
+	l.sending.Go(func() { report(l.publish(t.Context(), sending.Done(), publisher, burst)) })
 	reading.Go(func() { report(l.read(needed, subscription)) })
 	t.Cleanup(func() {
 		l.sending.Wait()
@@ -136,12 +133,12 @@ func (o *operator) startLoadEvery(t *testing.T, period time.Duration, burst int)
 	return l
 }
 
-func (l *load) publish(ctx context.Context, stop <-chan struct{}, publisher *client.Publisher, period time.Duration, burst int) error {
-	for ticks := time.Tick(period); ; {
+func (l *load) publish(ctx context.Context, stop <-chan struct{}, publisher *client.Publisher, burst int) error {
+	for {
 		select {
 		case <-stop:
 			return nil
-		case <-ticks:
+		case <-l.ticks.C:
 		}
 		var pending []client.Pending
 		for range burst {

@@ -63,7 +63,7 @@ func TestGuests(t *testing.T) {
 		{"apply", g.apply},
 		{"start", g.startCluster},
 		{"ports", g.scanPorts},
-		{"replace", g.underLoad(brisk, g.replaceEveryGuest)},
+		{"replace", g.underLoad(gentle, g.replaceEveryGuest)},
 		{"silence", g.underLoad(brisk, g.takeEachAddressAway)},
 		{"reboot", g.underLoad(gentle, g.reboot)},
 		{"quarantine", g.underLoad(gentle, g.quarantine)},
@@ -141,7 +141,8 @@ func (g *guests) startCluster() {
 func (g *guests) underLoad(period time.Duration, step func()) func() {
 	return func() {
 		g.findCluster()
-		g.traffic = g.startLoadEvery(g.t, period, 4)
+		g.traffic = g.startLoad(g.t, 4)
+		g.traffic.ticks.Reset(period)
 		g.traffic.awaitFlow(g.t)
 		step()
 		g.traffic.finish(g.t)
@@ -215,11 +216,11 @@ func (g *guests) followGaps(events ...string) <-chan string {
 }
 
 func (g *guests) replaceEveryGuest() {
-	// The address moves between the last of these and the end.
+	// The handover begins with the first of these, and the address moves after the second.
 	gaps := g.followGaps("wedging", "certified")
 	g.refusals.Store(1)
 	for slot := 1; slot <= len(g.brokers); slot++ {
-		g.traffic.awaitFlow(g.t)
+		g.quickenAfterBoot()
 		done := g.replace(slot) + "; the longest delivery gaps were "
 		for len(gaps) > 0 {
 			done += <-gaps + ", "
@@ -231,6 +232,20 @@ func (g *guests) replaceEveryGuest() {
 	}
 	g.awaitNoOldServer()
 	g.awaitImages("image-a", "image-b")
+}
+
+// quickenAfterBoot keeps the load gentle until the next guest asks for the program.
+func (g *guests) quickenAfterBoot() {
+	ctx, before, traffic := g.t.Context(), g.downloads.Load(), g.traffic
+	traffic.ticks.Reset(gentle)
+	go func() {
+		for sleep(ctx, brisk) == nil {
+			if g.downloads.Load() > before {
+				traffic.ticks.Reset(brisk)
+				return
+			}
+		}
+	}()
 }
 
 func (g *guests) wantSecondDownload() {
