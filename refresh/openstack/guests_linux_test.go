@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 )
 
 // The addresses outside the router. The first is also the operator's.
@@ -63,11 +62,11 @@ func TestGuests(t *testing.T) {
 		{"apply", g.apply},
 		{"start", g.startCluster},
 		{"ports", g.scanPorts},
-		{"replace", g.underLoad(gentle, g.replaceEveryGuest)},
-		{"silence", g.underLoad(brisk, g.takeEachAddressAway)},
-		{"reboot", g.underLoad(gentle, g.reboot)},
-		{"quarantine", g.underLoad(gentle, g.quarantine)},
-		{"upgrade", g.underLoad(gentle, g.upgrade)},
+		{"replace", g.underLoad(g.replaceEveryGuest)},
+		{"move", g.timeMoves},
+		{"reboot", g.underLoad(g.reboot)},
+		{"quarantine", g.underLoad(g.quarantine)},
+		{"upgrade", g.underLoad(g.upgrade)},
 		{"mistake", g.destroyByMistake},
 		{"teardown", g.tearDown},
 	} {
@@ -138,11 +137,11 @@ func (g *guests) startCluster() {
 }
 
 // underLoad wants nothing to be lost, repeated or reordered during a step.
-func (g *guests) underLoad(period time.Duration, step func()) func() {
+func (g *guests) underLoad(step func()) func() {
 	return func() {
 		g.findCluster()
 		g.traffic = g.startLoad(g.t, 4)
-		g.traffic.ticks.Reset(period)
+		g.traffic.ticks.Reset(gentle)
 		g.traffic.awaitFlow(g.t)
 		step()
 		g.traffic.finish(g.t)
@@ -191,24 +190,28 @@ func (g *guests) inside(server *servers.Server, script string) string {
 	return string(reply.Return.Output)
 }
 
-// followGaps reads the refresher's log over SSH. At each of those events, it sends the longest delivery gap since the one before.
-func (g *guests) followGaps(events ...string) <-chan string {
+// followGaps reads the refresher's log over SSH. At each such event, it takes the load's longest delivery gap and sends it.
+func (g *guests) followGaps(event string) <-chan time.Duration {
 	refresher := strings.Fields(g.terraform("output", "-raw", "refreshers"))
 	command := exec.CommandContext(g.t.Context(), filepath.Join(g.ssh, "ssh"), "-o", "HostKeyAlias=tocsin-"+refresher[2], "debian@"+refresher[1],
 		"journalctl --follow --lines 1 --output cat --unit tocsin-refresher")
 	log, err := command.StdoutPipe()
 	must(g.t, err)
 	must(g.t, command.Start())
-	lines, gaps, traffic := bufio.NewScanner(log), make(chan string, 100), g.traffic
+	ctx, lines, gaps, traffic := g.t.Context(), bufio.NewScanner(log), make(chan time.Duration, 100), g.traffic
 	if !lines.Scan() {
 		g.t.Fatal("the refresher's log cannot be read")
 	}
 	go func() {
 		for lines.Scan() {
 			var line struct{ Msg string }
-			if json.Unmarshal(lines.Bytes(), &line) == nil && slices.Contains(events, line.Msg) {
-				gaps <- fmt.Sprint(time.Duration(traffic.longestGap.Swap(0)).Round(time.Millisecond), " until ", line.Msg)
+			if json.Unmarshal(lines.Bytes(), &line) != nil || line.Msg != event {
+				continue
 			}
+			// A gap that is open at the event belongs to the time before it.
+			for sent := traffic.sent.Load(); traffic.delivered.Load() < sent && sleep(ctx, 10*time.Millisecond) == nil; {
+			}
+			gaps <- time.Duration(traffic.longestGap.Swap(0)).Round(time.Millisecond)
 		}
 		_ = command.Wait() // It is killed when the step ends.
 	}()
@@ -216,16 +219,18 @@ func (g *guests) followGaps(events ...string) <-chan string {
 }
 
 func (g *guests) replaceEveryGuest() {
-	// The handover begins with the first of these, and the address moves after the second.
-	gaps := g.followGaps("wedging", "certified")
+	// The handover ends with this event. Neutron moves the address a few seconds later.
+	handovers := g.followGaps("certified")
 	g.refusals.Store(1)
 	for slot := 1; slot <= len(g.brokers); slot++ {
 		g.quickenAfterBoot()
-		done := g.replace(slot) + "; the longest delivery gaps were "
-		for len(gaps) > 0 {
-			done += <-gaps + ", "
+		done, before := g.replace(slot), time.Duration(0)
+		await(g.t, "the handover in the refresher's log", func() (bool, any) { return len(handovers) > 0, nil })
+		for len(handovers) > 0 {
+			before = max(before, <-handovers)
 		}
-		g.passed(fmt.Sprint(done, g.traffic.awaitFlow(g.t), " until the address had moved and the old server was gone"))
+		g.passed(fmt.Sprintf("%s; the longest delivery gap was %v up to the handover's end, and %v while the address moved and the old server went",
+			done, before, g.traffic.awaitFlow(g.t)))
 		if slot == 1 {
 			g.wantSecondDownload()
 		}
@@ -255,29 +260,6 @@ func (g *guests) wantSecondDownload() {
 		g.t.Fatalf("the console does not show a failed download and then a broker:\n%s", log)
 	}
 	g.passed("a guest whose first download failed has come up, and its console says so")
-}
-
-// takeEachAddressAway is harsher than a refresh, in which the old broker stops leading and closes its connections first.
-// Here the router forgets them and tells nobody. One of the slots is the leader's, and one the subscriber's source.
-func (g *guests) takeEachAddressAway() {
-	addresses, err := g.member.floatingIPs(g.t.Context())
-	must(g.t, err)
-	time.Sleep(2 * silence)
-	g.passed("with nothing amiss, the longest delivery gap was " + g.traffic.awaitFlow(g.t).String())
-	for i, slot := range g.cluster.Slots {
-		host, _, _ := net.SplitHostPort(slot)
-		address := addresses[host]
-		g.traffic.awaitFlow(g.t)
-		await(g.t, "the address to lead nowhere", func() (bool, any) {
-			// The refresher may put it back at any moment.
-			must(g.t, floatingips.Update(g.t.Context(), g.member.network, address.ID, floatingips.UpdateOpts{PortID: new("")}).Err)
-			return dialFrom(servicesAddress, slot) != nil, slot
-		})
-		away := g.traffic.awaitFlow(g.t)
-		must(g.t, floatingips.Update(g.t.Context(), g.member.network, address.ID, floatingips.UpdateOpts{PortID: &address.PortID}).Err)
-		g.awaitBrokers(g.t)
-		g.passed(fmt.Sprintf("the longest delivery gap was %v as slot %d lost its address, and %v as that came back", away, i+1, g.traffic.awaitFlow(g.t)))
-	}
 }
 
 // reboot cuts the power. The guest must come back without its user data being run again, and without a download.
