@@ -209,7 +209,8 @@ func (g *guests) followGaps(event string) <-chan time.Duration {
 				continue
 			}
 			// A gap that is open at the event belongs to the time before it.
-			for sent := traffic.sent.Load(); traffic.delivered.Load() < sent && sleep(ctx, 10*time.Millisecond) == nil; {
+			for sent := traffic.sent.Load(); traffic.delivered.Load() < sent && ctx.Err() == nil; {
+				time.Sleep(10 * time.Millisecond)
 			}
 			gaps <- time.Duration(traffic.longestGap.Swap(0)).Round(time.Millisecond)
 		}
@@ -320,8 +321,10 @@ func (g *guests) quarantine() {
 	answers := func() bool {
 		must(g.t, established.SetDeadline(time.Now().Add(silence)))
 		fmt.Fprint(established, "HEAD / HTTP/1.1\r\nHost: broker\r\n\r\n")
-		_, err := http.ReadResponse(replies, &http.Request{Method: http.MethodHead})
-		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		reply, err := http.ReadResponse(replies, &http.Request{Method: http.MethodHead})
+		if err == nil {
+			reply.Body.Close()
+		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
 			g.t.Fatalf("the connection ended for another reason: %v", err)
 		}
 		return err == nil
