@@ -532,11 +532,9 @@ func (x *Rejection) GetDetail() string {
 type Deferral struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A short fixed name, such as "rate_limited" or "stream_expired".
-	Reason     string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
-	Detail     string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
-	RetryAfter int64  `protobuf:"varint,3,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
-	// Set if the broker has the request from other calls, and goes on with it. It only has no room to answer this one.
-	Held          bool `protobuf:"varint,4,opt,name=held,proto3" json:"held,omitempty"`
+	Reason        string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	Detail        string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
+	RetryAfter    int64  `protobuf:"varint,3,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -590,13 +588,6 @@ func (x *Deferral) GetRetryAfter() int64 {
 		return x.RetryAfter
 	}
 	return 0
-}
-
-func (x *Deferral) GetHeld() bool {
-	if x != nil {
-		return x.Held
-	}
-	return false
 }
 
 type ReadRequest struct {
@@ -1545,13 +1536,12 @@ const file_tocsin_v1_broker_proto_rawDesc = "" +
 	"\tRejection\x12\x1b\n" +
 	"\twire_hash\x18\x01 \x01(\fR\bwireHash\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"o\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"[\n" +
 	"\bDeferral\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x1f\n" +
 	"\vretry_after\x18\x03 \x01(\x03R\n" +
-	"retryAfter\x12\x12\n" +
-	"\x04held\x18\x04 \x01(\bR\x04held\"w\n" +
+	"retryAfter\"w\n" +
 	"\vReadRequest\x12\x18\n" +
 	"\x06attach\x18\x01 \x01(\fH\x00R\x06attach\x12.\n" +
 	"\x05proof\x18\x02 \x01(\v2\x16.tocsin.v1.ReaderProofH\x00R\x05proof\x12\x16\n" +

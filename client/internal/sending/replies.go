@@ -131,11 +131,6 @@ func (s *sender) settle(b *Batch, roster *signing.Roster, receipt *api.Receipt) 
 
 // deferred pauses one route. One deferral proves nothing, so silence is timed as if it had not come.
 func (s *sender) deferred(r *route, b *Batch, deferral *api.Deferral) *halt {
-	// A copy needs no answer. A leader could otherwise keep copies from a follower by taking up its room for calls.
-	if target := s.target(time.Now()); deferral.GetHeld() && target != 0 && target != r.share.slot {
-		b.copied = false
-		return nil
-	}
 	r.trouble = fmt.Sprintf("%.200q", deferral.GetReason()+": "+deferral.GetDetail())
 	r.sent = min(r.sent, b.request.Body.Sequence-1)
 	pause := min(max(time.Duration(deferral.GetRetryAfter()), 10*time.Millisecond), s.hub.Timeout/2)

@@ -241,9 +241,13 @@ func (s *sender) dispatch() time.Time {
 		for slot := 1; slot <= s.hub.Slots(); slot++ {
 			send(slot, s.inFlight[:1])
 		}
-		return next
+		// Copies go on meanwhile, or a leader that kept breaking its stream could let one request through at a time.
+		if target = s.hub.Leader.Get(); target == 0 {
+			return next
+		}
+	} else {
+		send(target, s.inFlight)
 	}
-	send(target, s.inFlight)
 	// A backlog excuses no silence that is longer than the largest request takes.
 	latestTurn := s.progress.Add(transit(signing.MaxItemsBytes))
 	for _, b := range s.inFlight {

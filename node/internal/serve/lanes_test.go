@@ -48,7 +48,7 @@ func TestAConditionThatWaitsForAWorkerDoesNotHoldUpItsCall(t *testing.T) {
 		if err := s.takeWorker(t.Context(), hog, slowLane); err != nil {
 			t.Fatal(err)
 		}
-		out, passed := newOutbox(), make(chan string, 2)
+		out, passed := newOutbox(t.Context()), make(chan string, 2)
 		for _, where := range []string{"e.value >", "e.value > 5"} {
 			subscribe := &api.RequestBody_Subscribe{Subscribe: &api.Subscribe{Subscription: &api.Subscription{Where: where}}}
 			request := &signing.Request{Wire: new(api.Request), Body: &api.RequestBody{Action: subscribe}}

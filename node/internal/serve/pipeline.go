@@ -35,7 +35,7 @@ type pipeline struct {
 // Pipeline implements [api.BrokerServer].
 func (s *Service) Pipeline(stream api.Broker_PipelineServer) error {
 	ctx, received := stream.Context(), make(chan error, 1)
-	p := &pipeline{Service: s, stream: stream, call: intake.CallOf(ctx), out: newOutbox(), unanswered: make(chan struct{}, maxUnanswered)}
+	p := &pipeline{Service: s, stream: stream, call: intake.CallOf(ctx), out: newOutbox(ctx), unanswered: make(chan struct{}, maxUnanswered)}
 	go func() { received <- p.receive() }()
 	for more := true; more || len(p.unanswered) > 0; {
 		select {

@@ -49,9 +49,13 @@ type outbox struct {
 	answers []answer
 	// filled has room for one.
 	filled chan struct{}
+	// ended is closed with the call.
+	ended <-chan struct{}
 }
 
-func newOutbox() *outbox { return &outbox{filled: make(chan struct{}, 1)} }
+func newOutbox(call context.Context) *outbox {
+	return &outbox{filled: make(chan struct{}, 1), ended: call.Done()}
+}
 
 func (o *outbox) put(a answer) {
 	o.mu.Lock()
@@ -77,7 +81,7 @@ func notify(signal chan<- struct{}) {
 
 // Submit implements [api.BrokerServer].
 func (s *Service) Submit(ctx context.Context, request *api.Request) (*api.SubmitReply, error) {
-	out := newOutbox()
+	out := newOutbox(ctx)
 	s.admit(ctx, []*api.Request{request}, out)
 	select {
 	case <-out.filled:

@@ -15,12 +15,8 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
-const (
-	// maxWait is how long a request is kept for. It may be one whose forerunner never comes.
-	maxWait = 30 * time.Second
-	// maxCopies bounds the calls that wait for one request.
-	maxCopies = 16
-)
+// maxWait is how long a request is kept for. It may be one whose forerunner never comes.
+const maxWait = 30 * time.Second
 
 // A turn is a place in a stream. One record takes it, whichever requests claim it.
 type turn struct {
@@ -53,21 +49,26 @@ type waitingRequests struct {
 
 func (w *waitingRequests) init() { w.byTurn = map[turn][]*waitingRequest{} }
 
-// join adds a call to a request that waits already. It reports whether there is one, and whether it had room.
-func (w *waitingRequests) join(request *signing.Request, out *outbox) (found, joined bool) {
+// join adds a call to a request that waits already, and reports whether there is one.
+//
+// Any number may join, since each is charged to its own connection. With a limit for the request,
+// a leader could take up the places, and so keep from a publisher the receipt of every other broker.
+func (w *waitingRequests) join(request *signing.Request, out *outbox) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, waiting := range w.byTurn[turnOf(request)] {
 		if waiting.Hash != request.Hash {
 			continue
 		}
-		if len(waiting.outboxes) >= maxCopies {
-			return true, false
+		if len(waiting.outboxes) == cap(waiting.outboxes) {
+			// Calls that have ended are charged to nobody.
+			live := slices.DeleteFunc(waiting.outboxes, func(o *outbox) bool { return isClosed(o.ended) })
+			waiting.outboxes = slices.Grow(live, len(live))
 		}
 		waiting.outboxes = append(waiting.outboxes, out)
-		return true, true
+		return true
 	}
-	return false, false
+	return false
 }
 
 func (w *waitingRequests) add(waiting *waitingRequest) {
@@ -112,12 +113,8 @@ func (w *waitingRequests) count() int {
 }
 
 func (s *Service) enqueue(request *signing.Request, principal string, progress state.Progress, out *outbox) *api.Deferral {
-	if found, joined := s.waiting.join(request, out); joined {
+	if s.waiting.join(request, out) {
 		return nil
-	} else if found {
-		deferred := deferral(DeferBusy, busyRetry, "the request is waiting already")
-		deferred.Held = true
-		return deferred
 	}
 	now := s.Now()
 	if deferred := s.accounts.admit(s.Machine.State(), principal, request, progress, now); deferred != nil {
