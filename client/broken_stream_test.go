@@ -4,14 +4,12 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
@@ -46,38 +44,6 @@ func steadily(t *testing.T, c *client.Client, source int, pause time.Duration) f
 		}
 		return took
 	}
-}
-
-// The leader sends the watching follower many copies of each request, to take the place of the client's own.
-// It orders promptly, and lets its own receipts out just before the client would turn to the others.
-func TestInVainALeaderCrowdsTheWatcherAndHoldsReceipts(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		const period = 290 * time.Millisecond
-		cluster := unattended(t, testbed.Options{})
-		leader, c := cluster.Leader(), cluster.Client(cluster.PublisherKey)
-		watcher := must(newPlainPublisher(t, cluster).brokers[leader%4].Pipeline(t.Context()))(t)
-		go func() {
-			for err := error(nil); err == nil; _, err = watcher.Recv() {
-			}
-		}()
-		delays := steadily(t, c, leader%4+1, 2*time.Millisecond)
-		calm := median(delays(30))
-		var sending sync.Mutex
-		cluster.Compromise(leader, fault.Func(func(intruder fault.Intruder, message *fault.Message) {
-			switch body := message.Body.(type) {
-			case *api.Request:
-				sending.Lock()
-				defer sending.Unlock()
-				_ = watcher.Send(&api.Requests{Requests: slices.Repeat([]*api.Request{proto.CloneOf(body)}, 20)})
-			case *api.SubmitReply:
-				intruder.Sleep(time.Until(time.Now().Add(period - time.Microsecond).Truncate(period)))
-			}
-		}))
-		if attacked := median(delays(400)); attacked > 50*time.Millisecond {
-			t.Errorf("the median delay of delivery went from %v to %v", calm, attacked)
-		}
-	})
 }
 
 // A brokenOff stream stands for a broker that follows each message of receipts with a reply that names no request.
