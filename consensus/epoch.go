@@ -74,6 +74,7 @@ func (r *Replica) startEpoch() (err error) {
 		return err
 	}
 	e.copier = r.newCopier(e.peers, nil, e.timeout, e.proven)
+	e.copier.hedges = e.roster.Faults()
 	r.config.Logger.Info("epoch started", "epoch", e.roster.Epoch, "base", e.roster.Base.Size, "signing", e.key != nil)
 	if err := e.startOrdering(r.promised.Running); err != nil {
 		return err

@@ -36,6 +36,8 @@ type copier struct {
 	safe func() uint64
 	// source is the slot to ask next.
 	source int
+	// hedges is how many more peers may be asked while the source takes its time. Nobody waits for a newcomer, so it has none.
+	hedges int
 	// rested says when each slot's rest ends.
 	rested []time.Time
 	// timeout is the deadline of one call. It doubles when every peer has failed in turn, and halves after a quick answer.
@@ -88,7 +90,7 @@ func (c *copier) step(ctx context.Context, target ledger.Target) (slot int, err 
 	return slot, err
 }
 
-// copyHedged asks the source, and up to f others while that one takes its time. Only the source's failure ends it,
+// copyHedged asks the source, and others while that one takes its time. Only the source's failure ends it,
 // or a liar could spoil every answer that is slow to come.
 func (c *copier) copyHedged(ctx context.Context, target ledger.Target) error {
 	var hedges sync.WaitGroup
@@ -97,7 +99,7 @@ func (c *copier) copyHedged(ctx context.Context, target ledger.Target) error {
 	defer cancel()
 	var copied atomic.Bool
 	slot := c.source
-	for turn := range time.Duration(len(c.peers)-1) / 3 {
+	for turn := range time.Duration(c.hedges) {
 		slot = c.peerAfter(slot)
 		other := slot
 		hedges.Go(func() {
