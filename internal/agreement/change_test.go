@@ -40,6 +40,32 @@ func TestALeaderStartsBeyondEveryMemberThatItHears(t *testing.T) {
 	}
 }
 
+func TestAStartMustClearTheReachOfEveryAnswer(t *testing.T) {
+	for first, sound := range map[uint64]bool{40: false, 41: true} {
+		b := newIdleBench()
+		proposal := b.proposal(1)
+		answer := proposal.Answers[2]
+		answer.Reach, proposal.FirstSize = 40, first
+		answer.Signature = b.sign(3, answerStatement(answer))
+		b.hear(2, &peerapi.Update{Proposal: proposal})
+		if b.sync(); (b.says().Accept != nil) != sound {
+			t.Errorf("whether it accepts a first ledger of %d, where a member has witnessed 40, is not %v", first, sound)
+		}
+	}
+}
+
+func TestWhatComesAfterAMemberHasLeftAViewIsNotSpent(t *testing.T) {
+	b := newIdleBench()
+	b.hearWishes(1, 1, 2, 3)
+	b.sync()
+	b.hold(5)
+	b.hear(2, &peerapi.Update{Started: b.started(1, ours(1))})
+	b.sync()
+	if b.hold(2); !b.hasWitnessed(2) {
+		t.Error("it withholds its vote for a size that it never signed")
+	}
+}
+
 func TestAPromiseIsRecalledWhole(t *testing.T) {
 	b := newIdleBench()
 	b.enter(1)

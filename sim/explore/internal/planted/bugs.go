@@ -24,7 +24,7 @@ var certifying = []bug{
 	plant("forgets the sizes of earlier views", exploring, value("max(m.reach, «m.decided.Spent»)", "0")),
 	plant("forgets its reach in a restart", exploring, statement("m.reach = ledgerSize", "")),
 	plant("does not track its reach", exploring, statement("m.reach = max(m.reach, ledger.Size)", "")),
-	plant("spends sizes that it never signed", exploring, condition("if «m.inView()» {\n\t\tm.reach", "true")),
+	plant("spends sizes that it never signed", "TestWhatComesAfterAMemberHasLeftAViewIsNotSpent", condition("if «m.inView()» {\n\t\tm.reach", "true")),
 	plant("requires only what is certified", exploring, value("return max(«m.stored.Lock.Size», m.Roster.Base.Size)", "m.certified.Size")),
 	plant("forgets its lock in a new view", exploring, statement("m.moveTo(confirmed.View)", "m.moveTo(confirmed.View); m.decided.Lock = Quorum{}")),
 	plant("does not want the base", exploring, value("return «m.stored.Running.Base», false", "m.Roster.Base")),
@@ -88,7 +88,7 @@ var changing = []bug{
 	plant("accepts answers for other views", exploring, condition("answer.View != proposal.View", "false")),
 	plant("accepts unverified answers", exploring, condition("!m.Roster.Verify(int(answer.Slot), statement, answer.Signature)", "false")),
 	plant("accepts a claim below an answer", exploring, condition("statement.Rank.Compare(claim.Rank()) > 0", "false")),
-	plant("accepts too short a start", exploring, condition("proposal.FirstSize >= firstSize(claim, reach)", "true")),
+	plant("accepts too short a start", "TestAStartMustClearTheReachOfEveryAnswer", condition("proposal.FirstSize >= firstSize(claim, reach)", "true")),
 	plant("accepts too long a start", exploring, condition("proposal.FirstSize <= firstSize(claim, ^uint64(0))", "true")),
 }
 
