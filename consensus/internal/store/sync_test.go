@@ -30,8 +30,8 @@ func TestAnEntryThatSharesASyncSurvivesAPowerCut(t *testing.T) {
 			}))
 			after := open(t, disk.CrashClone(vfs.CrashCloneCfg{}))
 			defer after.Close()
-			log, err = after.OpenLog()
-			if check(t, err); log.Last() != 2 {
+			recovered, err := after.OpenLog()
+			if check(t, err); recovered.Last() != 2 {
 				t.Error("the entry was acknowledged, and is lost")
 			}
 		})
