@@ -219,7 +219,12 @@ func (m *Member) judgePace(before time.Duration) {
 	if leader := m.Leader(); leader == 0 || leader == m.Slot || m.reach < m.stored.Running.Base.Size || !m.inTouch() {
 		return
 	}
-	if late := max(m.now-max(before, since+m.allowance()), 0); p.workingSince != 0 {
+	late := m.now - max(before, since+m.allowance())
+	if late <= 0 {
+		// The span below shrinks as an overload passes, which is no cause to object.
+		return
+	}
+	if p.workingSince != 0 {
 		p.lateAtWork += late
 	} else {
 		p.lateness += late

@@ -29,6 +29,17 @@ func TestSmallDelaysAddUp(t *testing.T) {
 	b.expectObjection(t, Slow, "after many delays of a tenth of the timeout, with timely service between them")
 }
 
+func TestAnOverloadThatPassesDeposesNobody(t *testing.T) {
+	b := newIdleBench()
+	b.Working()
+	b.pass(timeout / 2)
+	b.Worked(1, false)
+	b.pace.lateness = 2 * timeout
+	b.pass(2 * timeout)
+	b.serve(leastAllowance)
+	b.expectObjection(t, "", "after timely service")
+}
+
 func TestANewLeaderStartsAfresh(t *testing.T) {
 	b := newIdleBench()
 	b.pass(timeout)
