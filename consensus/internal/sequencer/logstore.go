@@ -72,7 +72,7 @@ func (l *logStore) StoreLogs(logs []*raft.Log) error {
 	if last := logs[len(logs)-1]; l.s.Eager {
 		apply = func() { l.commit(last.Index, last.Term) }
 	}
-	if err := l.s.Log.Append(entries, apply); err != nil {
+	if err := l.s.Log.Append(l.s.ctx, entries, apply); err != nil {
 		l.s.cancel()
 		return err
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"sync"
@@ -116,7 +117,8 @@ func (l *Log) Read(index uint64) (LogEntry, error) {
 // Append adds entries after the last and syncs them.
 //
 // If apply is set, it is called as soon as they can be read, and is to have their records written. One sync then does for both.
-func (l *Log) Append(entries []LogEntry, apply func()) error {
+// The end of ctx says that no records will come. The entries are synced all the same.
+func (l *Log) Append(ctx context.Context, entries []LogEntry, apply func()) error {
 	last := l.Last()
 	previous, err := l.stored(last)
 	if err != nil {
@@ -145,7 +147,7 @@ func (l *Log) Append(entries []LogEntry, apply func()) error {
 	if l.remember(added); apply == nil {
 		return nil
 	}
-	return l.store.shareSync(apply)
+	return l.store.shareSync(ctx, apply)
 }
 
 func (l *Log) remember(added []storedEntry) {

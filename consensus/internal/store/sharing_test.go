@@ -11,7 +11,7 @@ const mebibyte = 1 << 20
 
 // logAndKeep logs a block, and keeps its first bytes as the items of a record.
 func logAndKeep(t *testing.T, s *Store, log *Log, block []byte, kept int) {
-	check(t, log.Append([]LogEntry{{Term: 2, Block: block}}, nil))
+	check(t, log.Append(t.Context(), []LogEntry{{Term: 2, Block: block}}, nil))
 	entry, err := log.Read(log.Last())
 	check(t, err)
 	batch := s.Extend()

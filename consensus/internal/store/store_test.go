@@ -131,7 +131,7 @@ func TestALoggedPayloadIsWrittenOnceAndOutlivesTheLog(t *testing.T) {
 	log, err := s.OpenLog()
 	check(t, err)
 	block := bytes.Repeat([]byte("0123456789"), largePayload)
-	check(t, log.Append([]LogEntry{{Term: 2, Block: block}}, nil))
+	check(t, log.Append(t.Context(), []LogEntry{{Term: 2, Block: block}}, nil))
 	entry, err := log.Read(2)
 	check(t, err)
 	batch := s.Extend()
@@ -151,7 +151,7 @@ func TestSegmentsThatNoRecordUsesGoWithTheLog(t *testing.T) {
 	log, err := s.OpenLog()
 	check(t, err)
 	for range 3 {
-		check(t, log.Append([]LogEntry{{Term: 2, Block: make([]byte, segmentBytes)}}, nil))
+		check(t, log.Append(t.Context(), []LogEntry{{Term: 2, Block: make([]byte, segmentBytes)}}, nil))
 	}
 	entry, err := log.Read(2)
 	check(t, err)

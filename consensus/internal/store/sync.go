@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -34,16 +35,16 @@ func (s *Store) write(durability *pebble.WriteOptions, fill func(*pebble.Batch))
 }
 
 // shareSync returns once all that has been written is synced. It first calls prompt, which is likely to
-// bring about a sync of its own. Only one call may be in progress.
-func (s *Store) shareSync(prompt func()) error {
+// bring about a sync of its own. Once ctx ends that is not awaited. Only one call may be in progress.
+func (s *Store) shareSync(ctx context.Context, prompt func()) error {
 	shared := &sharedSync{done: make(chan struct{})}
 	s.nextSync.Store(shared)
 	prompt()
-	timer := time.NewTimer(syncPatience)
-	defer timer.Stop()
+	ctx, cancel := context.WithTimeout(ctx, syncPatience)
+	defer cancel()
 	select {
 	case <-shared.done:
-	case <-timer.C:
+	case <-ctx.Done():
 		if s.nextSync.Load() == shared {
 			// Pebble does not sync an empty batch. Any failure comes back through shared, or is the store's.
 			_ = s.write(pebble.Sync, func(b *pebble.Batch) { _ = b.LogData(nil, nil) })

@@ -1,8 +1,11 @@
 package store
 
 import (
+	"context"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -17,7 +20,7 @@ func TestAnEntryThatSharesASyncSurvivesAPowerCut(t *testing.T) {
 			check(t, err)
 			var applying sync.WaitGroup
 			defer applying.Wait()
-			check(t, log.Append([]LogEntry{{Term: 2, Block: []byte("block")}}, func() {
+			check(t, log.Append(t.Context(), []LogEntry{{Term: 2, Block: []byte("block")}}, func() {
 				applying.Go(func() {
 					if entry, err := log.Read(2); err != nil {
 						t.Error(err)
@@ -36,4 +39,19 @@ func TestAnEntryThatSharesASyncSurvivesAPowerCut(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Whoever ends a view holds a lock until Raft has stopped.
+func TestAnEntryWaitsForNoRecordOnceItsViewHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := open(t, vfs.NewMem())
+		defer s.Close()
+		log, err := s.OpenLog()
+		check(t, err)
+		ctx, end := context.WithCancel(t.Context())
+		began := time.Now()
+		if check(t, log.Append(ctx, []LogEntry{{Term: 2}}, end)); time.Since(began) > 0 {
+			t.Errorf("it waited %v", time.Since(began))
+		}
+	})
 }
