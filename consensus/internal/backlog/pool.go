@@ -197,6 +197,7 @@ func (p *Pool) Restart() {
 	p.seen, p.sorted, p.passed = 0, 0, 0
 	clear(p.expected)
 	clear(p.parked)
+	// This drops those that have moved, which must not be sorted again.
 	p.drop(func(*waiter) bool { return false })
 	for _, w := range p.waiters {
 		w.doneAt, w.nextSince, w.inTurn = 0, time.Time{}, false

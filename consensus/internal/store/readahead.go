@@ -3,7 +3,7 @@ package store
 import "bytes"
 
 // The small requests of a block lie side by side in a segment. A broker that takes records back replays all of them since
-// the last checkpoint, while the cluster waits, and opening the file for each took four fifths of that time.
+// the last checkpoint, while the cluster waits, and opening and reading the file for each took four fifths of that time.
 const (
 	readAheadBytes = 32 << 10
 	smallPayload   = 2 << 10
