@@ -36,6 +36,10 @@ func (m *Member) moveTo(view uint64) {
 		m.wishes.leaveBy, m.pace.missLeaderAt = 0, 0
 		m.decided.Target, m.decided.Wish = view, max(m.decided.Wish, view)
 		m.change = changeState{began: m.now}
+		if m.pace.roundTrip != 0 {
+			// The new leader may have feigned a distance while it followed.
+			m.weighRoundTrips()
+		}
 	}
 }
 

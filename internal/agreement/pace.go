@@ -145,15 +145,25 @@ func (m *Member) settleDebts() {
 	m.pace.debts = slices.DeleteFunc(m.pace.debts, func(d debt) bool { return d.size <= m.certified.Size })
 }
 
-// noteRoundTrip keeps the time in which a quorum answers, which f liars cannot raise beyond an honest peer's.
-func (m *Member) noteRoundTrip(slot int, sample time.Duration) {
-	m.peers[slot].roundTrip.add(sample)
-	m.pace.roundTrip = time.Duration(m.reached(m.Roster.Faults()+1, func(p *peer) uint64 {
+// weighRoundTrips finds the time in which a quorum answers, which f liars cannot raise beyond an honest peer's while one of them leads.
+//
+// A quick peer may be dead or withhold its votes, and then every quorum needs a slower one. So the
+// slowest followers count too, except for the f-1 that may be in league with the leader.
+func (m *Member) weighRoundTrips() {
+	unknown, leader := uint64(m.Timeout/8), &m.peers[m.Roster.LeaderOf(m.decided.Target)]
+	ofAll := m.reached(m.Roster.Faults()+1, func(p *peer) uint64 {
 		if p.roundTrip == 0 && p != &m.peers[m.Slot] {
-			return uint64(m.Timeout / 8)
+			return unknown
 		}
 		return uint64(p.roundTrip)
-	}))
+	})
+	ofFollowers := m.reached(m.Roster.Faults(), func(p *peer) uint64 {
+		if p == leader {
+			return 0
+		}
+		return min(uint64(p.roundTrip), unknown)
+	})
+	m.pace.roundTrip = time.Duration(max(ofAll, ofFollowers))
 }
 
 func (m *Member) allowance() time.Duration {
@@ -173,6 +183,9 @@ func (m *Member) hasServed(timeouts time.Duration) bool {
 	return m.inView() && m.now-m.pace.tookOffice >= m.span(timeouts)
 }
 
+// HadTenure reports whether the view can end now without bringing a liar's turn nearer than a lone objection could.
+func (m *Member) HadTenure() bool { return m.hasServed(tenureTimeouts) }
+
 // strike counts a leader that was too slow, unless it took long over that, as an honest one does on any machine.
 // A liar can be slow itself and spoil the start of the next view. So only 2f+1 in a row show that the allowance is too small.
 func (m *Member) strike() {
@@ -189,7 +202,7 @@ func (m *Member) strike() {
 
 // weighTenure is called as a view ends. One that went well breaks a row of strikes.
 func (m *Member) weighTenure() {
-	if m.hasServed(tenureTimeouts) && m.pace.lateness < m.Timeout/2 {
+	if m.HadTenure() && m.pace.lateness < m.Timeout/2 {
 		m.pace.strikes = 0
 	}
 }

@@ -101,6 +101,21 @@ func TestLiarsCannotRaiseTheAllowance(t *testing.T) {
 	}
 }
 
+func TestTheAllowanceCoversTheSlowestFollowerUntilItLeads(t *testing.T) {
+	b := newIdleBench()
+	b.pass(10 * timeout)
+	const near, far = time.Millisecond, 10 * time.Millisecond
+	for slot, trip := range map[int]time.Duration{1: near, 2: far, 3: near} {
+		b.hear(slot, &peerapi.Update{Echo: int64(b.now - trip)})
+	}
+	if want := allowedRoundTrips*far + leastAllowance; b.allowance() != want {
+		t.Errorf("the allowance is %v, not %v", b.allowance(), want)
+	}
+	if b.enter(1); b.allowance() != allowedRoundTrips*near+leastAllowance {
+		t.Errorf("the slow member leads with an allowance of %v", b.allowance())
+	}
+}
+
 // strikeLeaders finds so many leaders slow, one after another.
 func (b *bench) strikeLeaders(count int) {
 	for range count {

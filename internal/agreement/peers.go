@@ -109,7 +109,8 @@ func (m *Member) Hear(slot int, update *peerapi.Update) {
 		return
 	}
 	if trip := m.now - time.Duration(update.Echo); update.Echo > 0 && trip >= 0 {
-		m.noteRoundTrip(slot, max(trip, 1))
+		p.roundTrip.add(max(trip, 1))
+		m.weighRoundTrips()
 	}
 	if m.Roster.HasViews() {
 		p.wish, p.objection, p.backing = max(p.wish, update.Wish), max(p.objection, update.Objection), max(p.backing, update.Backing)

@@ -120,7 +120,7 @@ func (m *Member) backObjections(view uint64) {
 		if p.objection != view+1 || m.Roster.Member(slot).SigningKey == nil {
 			continue
 		}
-		if slot != leader && !m.hasServed(tenureTimeouts) {
+		if slot != leader && !m.HadTenure() {
 			if m.now < p.mustWaitUntil {
 				continue
 			}
