@@ -20,7 +20,8 @@ const (
 	// one byte is forgiven for every recordedPerWasted that are recorded.
 	leastWaste        = 4 << 10
 	recordedPerWasted = 8
-	// At toleratedWaste a member asks for a new view. Beyond maxWaste it takes no more entries.
+	// At toleratedWaste a member asks for a new view, but only once the leader has had its tenure: waste
+	// is cheap, and a liar would end every honest view with it. Beyond maxWaste a long log takes no more entries.
 	toleratedWaste = 16 << 20
 	maxWaste       = 64 << 20
 )
@@ -34,10 +35,9 @@ func (o *ordering) weighLog(yield ledger.Yield) {
 	if o.roster.HasViews() {
 		wasted = max(wasted, yield.Dropped*leastWaste)
 	}
-	waste := max(0, o.waste.Load()+int64(wasted-yield.Recorded/recordedPerWasted))
-	o.waste.Store(waste)
+	o.waste = max(0, o.waste+wasted-yield.Recorded/recordedPerWasted)
 	if !o.roster.HasViews() {
-		if waste > maxWaste {
+		if o.choked.Store(o.waste > maxWaste); o.waste > maxWaste {
 			o.blame(subject{kind: peerapi.Complaint_KIND_BAD_BLOCK, accused: o.sequencer.Leader(), stuck: true}, "has filled the log with requests that leave no record")
 		}
 		return
@@ -50,8 +50,13 @@ func (o *ordering) weighLog(yield ledger.Yield) {
 	if o.roster.LeaderOf(o.start.View) != o.slot {
 		limit += limit / 2
 	}
-	if waste > toleratedWaste || o.logBytes() > limit {
-		o.object(agreement.LongLog)
+	long := o.logBytes() > limit
+	if o.choked.Store(long && o.waste > maxWaste); long || o.waste > toleratedWaste {
+		o.step(func(rules *agreement.Member) {
+			if long || rules.HadTenure() {
+				rules.Object(agreement.LongLog)
+			}
+		})
 	}
 }
 

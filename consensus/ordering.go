@@ -31,9 +31,10 @@ type ordering struct {
 
 	// applied is the last Raft entry that is in the ledger, and settled the last that is certified too.
 	applied, settled atomic.Uint64
-	// waste counts the bytes of the log that left no record, less an allowance.
-	waste     atomic.Int64
-	proposing atomic.Bool
+	// waste counts the bytes of the log that left no record, less an allowance. Only apply uses it.
+	waste int
+	// choked is set while the log holds too much of that to take more.
+	choked, proposing atomic.Bool
 
 	// The replica's mu guards the rest.
 	// leader is the view's, or under semantics without views the one that Raft has elected.
@@ -184,4 +185,4 @@ func (h host) Violation(slot int, detail string) {
 
 func (h host) Settled() uint64 { return h.o.settled.Load() }
 func (h host) Fit() bool       { return h.o.hasEntered() && h.HasRoom() }
-func (h host) HasRoom() bool   { return !h.o.r.diskFull.Load() && h.o.waste.Load() <= maxWaste }
+func (h host) HasRoom() bool   { return !h.o.r.diskFull.Load() && !h.o.choked.Load() }

@@ -3,7 +3,6 @@ package consensus_test
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -232,20 +231,20 @@ func TestAnEpochChangeKeepsWhatLaterViewsCertified(t *testing.T) {
 	})
 }
 
-func TestReplaysEndTheViewAndBlameNobody(t *testing.T) {
+func TestReplaysEndTheViewAfterItsTenureAndBlameNobody(t *testing.T) {
 	virtually(t, shape{bulky: true}, func(t *testing.T, c *testCluster) {
 		leader, followers := c.underWay()
 		replay := leader.publish(1, 1000<<10)[0]
-		var blocks atomic.Int32
-		c.rewritingBlocks(followers, func(block *peerapi.Block) {
-			blocks.Add(1)
-			block.Requests = append(block.Requests, replay.Wire)
-		})
-		for followers[0].view() == 0 {
-			if leader.publish(1, 10); blocks.Load() > 3*20 {
-				t.Fatal("each follower took 20 MB of replays")
-			}
+		c.rewritingBlocks(followers, func(block *peerapi.Block) { block.Requests = append(block.Requests, replay.Wire) })
+		for range 20 {
+			leader.publish(1, 10)
 		}
+		if time.Sleep(2 * electionTimeout); followers[0].view() != 0 {
+			t.Fatal("replays cut the leader's tenure short")
+		}
+		time.Sleep(10 * electionTimeout)
+		leader.publish(1, 10)
+		within(t, 2, func() { eventually(t, "the view ends", func() bool { return followers[0].view() > 0 }) })
 		c.dropping(nil)
 		followers[0].publish(1, 10)
 		c.expectNoComplaint()
