@@ -61,9 +61,6 @@ Without a key it can only read open channels. Beyond loopback it needs TLS and t
 // memoryTarget makes Go collect garbage early, so that what the gateway's limits allow stays within 512 MiB.
 const memoryTarget = 350 << 20
 
-// gcPercent lets a small heap grow further first. Each collection scans the stacks of all callers, and memoryTarget still holds.
-const gcPercent = 300
-
 func (f *gatewayFlags) run(command *cobra.Command) error {
 	options, err := f.options()
 	if err != nil {
@@ -76,9 +73,7 @@ func (f *gatewayFlags) run(command *cobra.Command) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		defer debug.SetMemoryLimit(debug.SetMemoryLimit(memoryTarget))
 	}
-	if os.Getenv("GOGC") == "" {
-		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
-	}
+	defer collectSeldom()()
 	connection, err := f.identity.connect(false)
 	if err != nil {
 		return err

@@ -70,6 +70,7 @@ func (f *subscribeFlags) run(command *cobra.Command) (err error) {
 	case given("to") && !given("max-stale"):
 		query.MaxStale = f.timeout
 	}
+	defer collectSeldom()()
 	connection, err := f.connectWithin(query.Name != "", f.timeout)
 	if err != nil {
 		return err
