@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/client/internal/brokers"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -34,7 +34,7 @@ func (s *Subscription) Ack(cursor Cursor) {
 	defer a.mu.Unlock()
 	if cursor.Compare(a.marked) > 0 {
 		a.marked = cursor
-		brokers.Signal(a.wake)
+		wait.Signal(a.wake)
 	}
 }
 
@@ -116,17 +116,17 @@ func (a *acker) run(ctx context.Context, sent Cursor) {
 			case errors.Is(a.err, ErrRefused), errors.Is(a.err, ErrRejected), ctx.Err() != nil:
 				// After a restore the refusal may be only a symptom, and the feed is about to end with the cause.
 				if roster, _ := a.client.brokers.Trust.Current(); roster.Delegation.Generation != a.subscription.decoder.generation {
-					brokers.Sleep(ctx, a.client.options.Timeout)
+					wait.Sleep(ctx, a.client.options.Timeout)
 				}
 				a.subscription.feed.Fail(a.err)
 				return
 			default:
-				brokers.Signal(a.wake)
+				wait.Signal(a.wake)
 			}
 		}
 		if closing {
 			return
 		}
-		brokers.Sleep(ctx, ackSpacing)
+		wait.Sleep(ctx, ackSpacing)
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/client/internal/brokers"
 	"github.com/tocsin/tocsin/client/internal/failure"
 	"github.com/tocsin/tocsin/client/internal/reading"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // checkReached fails for a cursor that this ledger cannot have given. A broker would take it for its own lag, and wait.
@@ -46,7 +46,7 @@ func bound(m reading.Moment, p Position, signed bool) *api.Bound {
 		if p.time.After(latestTime) {
 			p.time = latestTime
 		}
-		return &api.Bound{At: &api.Bound_Time{Time: brokers.Later(p.time, time.Unix(0, 0)).UnixNano()}}
+		return &api.Bound{At: &api.Bound_Time{Time: wait.Later(p.time, time.Unix(0, 0)).UnixNano()}}
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/internal/agreement"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // tell keeps one peer informed for as long as the epoch runs.
@@ -18,7 +19,7 @@ func (e *epoch) tell(slot int) {
 		if time.Since(opened) > e.timeout {
 			delay = time.Millisecond
 		}
-		if !sleep(e.ctx, delay) {
+		if !wait.Sleep(e.ctx, delay) {
 			return
 		}
 	}

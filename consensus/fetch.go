@@ -12,6 +12,7 @@ import (
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/ledger"
 	"github.com/tocsin/tocsin/internal/agreement"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -71,7 +72,7 @@ func (c *copier) step(ctx context.Context, target ledger.Target) (slot int, err 
 		if c.failures++; time.Since(began) > c.timeout/2 && c.failures >= len(c.peers)/2 {
 			c.timeout = min(2*c.timeout, maxCopyTimeout)
 		}
-		sleep(ctx, min(time.Millisecond<<min(c.failures, 16), c.r.config.ElectionTimeout/2))
+		wait.Sleep(ctx, min(time.Millisecond<<min(c.failures, 16), c.r.config.ElectionTimeout/2))
 	}
 	took := time.Since(began)
 	if c.rested[slot] = time.Now().Add(restFactor * took); err != nil {
@@ -103,7 +104,7 @@ func (c *copier) copyHedged(ctx context.Context, target ledger.Target) error {
 		slot = c.peerAfter(slot)
 		other := slot
 		hedges.Go(func() {
-			if sleep(ctx, (turn+1)*c.timeout/hedgeShare) && c.copyChunk(ctx, other, target) == nil {
+			if wait.Sleep(ctx, (turn+1)*c.timeout/hedgeShare) && c.copyChunk(ctx, other, target) == nil {
 				copied.Store(true)
 				cancel()
 			}

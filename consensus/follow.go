@@ -6,6 +6,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/ledger"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -36,7 +37,7 @@ func (r *Replica) follow(roster *signing.Roster, pass *peerapi.Pass) error {
 	r.startFollower(roster, func(ctx context.Context) {
 		// A broker that is no member has witnessed nothing that it must stand by.
 		c := r.newCopier(peers, pass, 2*r.config.ElectionTimeout, func() uint64 { return r.store.Head().Size })
-		for running := true; running; running = sleep(ctx, r.config.ElectionTimeout/8) {
+		for running := true; running; running = wait.Sleep(ctx, r.config.ElectionTimeout/8) {
 			c.copyTip(ctx, roster)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/backlog"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -24,7 +25,7 @@ func (o *ordering) forward() {
 		if leader == 0 {
 			<-round.Done()
 		} else if o.offer(round, leader) != nil {
-			sleep(round, o.timeout/8)
+			wait.Sleep(round, o.timeout/8)
 		}
 		cancel()
 	}

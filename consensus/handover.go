@@ -13,6 +13,7 @@ import (
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/internal/agreement"
 	"github.com/tocsin/tocsin/internal/escrow"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -112,7 +113,7 @@ func (e *epoch) succeed() {
 		e.r.mu.Unlock()
 		if signature, err := escrow.Open(sealed, shares); err == nil {
 			e.hearLater(&api.SignedRoster{Body: sealed.Body, Signature: signature, Delegation: e.roster.Delegation.Signed})
-			sleep(e.ctx, e.timeout)
+			wait.Sleep(e.ctx, e.timeout)
 		}
 	}
 }

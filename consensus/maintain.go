@@ -7,6 +7,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/store"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -27,7 +28,7 @@ func (r *Replica) maintain() {
 	r.background.Go(r.scrub)
 	var noted store.Progress
 	var notedCertified uint64
-	for sleep(r.ctx, untilMultiple(maintenanceInterval)) {
+	for wait.Sleep(r.ctx, untilMultiple(maintenanceInterval)) {
 		r.control.Lock()
 		progress, tip := r.progress(), r.tip()
 		r.control.Unlock()
@@ -68,7 +69,7 @@ func (r *Replica) note(progress store.Progress, tip *peerapi.TipReply) {
 
 // watchDisk writes nothing, so it goes on while writes wait for room.
 func (r *Replica) watchDisk() {
-	for sleep(r.ctx, untilMultiple(maintenanceInterval)) {
+	for wait.Sleep(r.ctx, untilMultiple(maintenanceInterval)) {
 		if r.checkDisk() {
 			r.republishView()
 		}
@@ -92,8 +93,8 @@ func (r *Replica) checkDisk() bool {
 
 // scrub finds damage that no reader would come upon, before more than f brokers have it.
 func (r *Replica) scrub() {
-	pause := func(bytes int) bool { return sleep(r.ctx, time.Duration(bytes)*time.Second/scrubBytesPerSecond) }
-	for rest := shortestScrubRest; sleep(r.ctx, rest); {
+	pause := func(bytes int) bool { return wait.Sleep(r.ctx, time.Duration(bytes)*time.Second/scrubBytesPerSecond) }
+	for rest := shortestScrubRest; wait.Sleep(r.ctx, rest); {
 		began := time.Now()
 		// The store reports its own failures.
 		if r.store.Scrub(pause) != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/tocsin/tocsin/consensus/internal/ledger"
 	"github.com/tocsin/tocsin/consensus/internal/sequencer"
 	"github.com/tocsin/tocsin/internal/agreement"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // An ordering grows the ledger during one view: it is a Raft instance, with the
@@ -120,14 +121,7 @@ func (o *ordering) await(closed <-chan struct{}) bool {
 	return o.ctx.Err() == nil
 }
 
-func (o *ordering) hasEntered() bool {
-	select {
-	case <-o.entered:
-		return true
-	default:
-		return false
-	}
-}
+func (o *ordering) hasEntered() bool { return wait.Closed(o.entered) }
 
 // review needs mu. It wakes the work that a certificate or a lock has made room for.
 func (o *ordering) review() {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tocsin/tocsin/consensus/internal/backlog"
 	"github.com/tocsin/tocsin/consensus/internal/ledger"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -155,7 +156,7 @@ func (p *proposer) proposeBlock() bool {
 func (o *ordering) drain(ctx context.Context) error {
 	o.drainedUntil.Store(int64(time.Since(o.started) + drainTimeouts*o.timeout))
 	for o.ctx.Err() == nil && (o.proposing.Load() || o.settled.Load() < o.sequencer.LastBlock()) {
-		if !sleep(ctx, time.Millisecond/2) {
+		if !wait.Sleep(ctx, time.Millisecond/2) {
 			return ctx.Err()
 		}
 	}

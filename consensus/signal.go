@@ -3,6 +3,8 @@ package consensus
 import (
 	"context"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // A signal wakes one goroutine. Raising it twice before that goroutine looks is the same as once.
@@ -10,12 +12,7 @@ type signal chan struct{}
 
 func newSignal() signal { return make(signal, 1) }
 
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
+func (s signal) raise() { wait.Signal(s) }
 
 // wait reports false once ctx has ended.
 func (s signal) wait(ctx context.Context) bool {
@@ -30,15 +27,4 @@ func (s signal) wait(ctx context.Context) bool {
 // It is at least half a step.
 func untilMultiple(step time.Duration) time.Duration {
 	return time.Until(time.Now().Round(step).Add(step))
-}
-
-// sleep reports false once ctx has ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/consensus/internal/ledger"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // A newcomer divides what it lacks into stripes, and has each peer send one at a time. Peers then read their disks, and the
@@ -68,10 +69,8 @@ func (c *copier) copyStripes(ctx context.Context, target ledger.Target, shunned 
 func (c *copier) fetchStripe(ctx context.Context, s *stripe, target ledger.Target, from, until uint64, abandoned <-chan struct{}) error {
 	for from < until {
 		// The select below may choose either way while the channel has room.
-		select {
-		case <-abandoned:
+		if wait.Closed(abandoned) {
 			return nil
-		default:
 		}
 		began := time.Now()
 		chunk, err := c.fetchChunk(ctx, s.slot, target, from)

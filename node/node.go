@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/node/internal/gossip"
 	"github.com/tocsin/tocsin/node/internal/serve"
 	"github.com/tocsin/tocsin/node/internal/state"
@@ -141,12 +142,10 @@ func (n *Node) open(cluster *signing.Cluster, registry *prometheus.Registry, gos
 // membership goes by the end of the epoch where it can, since the view changes with every block.
 func (n *Node) membership() (*signing.Roster, <-chan struct{}) {
 	view := n.replica.View()
-	select {
-	case <-view.EpochEnded:
+	if wait.Closed(view.EpochEnded) {
 		return view.Roster, view.Changed
-	default:
-		return view.Roster, view.EpochEnded
 	}
+	return view.Roster, view.EpochEnded
 }
 
 // watchFaults stops the broker at a fault that a restart may cure. With a full or damaged disk it stays up to say so.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/node/internal/serve"
 )
 
@@ -36,10 +37,7 @@ func (n *Node) servePublic(ctx context.Context) error {
 		n.config.Logger.Info("serving clients", "public_listen", n.config.Broker.PublicListen)
 		if err := n.serveWhileMember(ctx, listener); err != nil {
 			n.config.Logger.Error("the public port failed", "error", err)
-			select {
-			case <-ctx.Done():
-			case <-time.After(slowBindRetry):
-			}
+			wait.Sleep(ctx, slowBindRetry)
 		}
 		n.config.Logger.Info("released the public address")
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/schedule"
@@ -31,7 +32,7 @@ func TestRefresherKilledAtEachStep(t *testing.T) {
 			old, life := r.member(slot), r.current
 			set(&r.onEvent, func(e refresh.Event) bool { return e.Kind == step })
 			r.ask(slot)
-			r.eventually("the refresher is killed at "+string(step), func() bool { return closed(life.ended) })
+			r.eventually("the refresher is killed at "+string(step), func() bool { return wait.Closed(life.ended) })
 			r.onEvent.Store(nil)
 			r.start()
 			if r.member(slot) == old {
@@ -105,7 +106,7 @@ func TestScheduleReplacesAllSevenAndRotatesImages(t *testing.T) {
 			return nil
 		})
 		life := r.launch()
-		r.eventually("it is ready", func() bool { return closed(life.Ready()) })
+		r.eventually("it is ready", func() bool { return wait.Closed(life.Ready()) })
 		finish := r.load()
 		for _, founder := range r.eventsOf(refresh.Planned, "founding") {
 			r.await(refresh.Deleted, founder.Instance)

@@ -21,6 +21,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/internal/journal"
@@ -175,24 +176,15 @@ func (life *run) kill() {
 	<-life.ended
 }
 
-func closed(channel <-chan struct{}) bool {
-	select {
-	case <-channel:
-		return true
-	default:
-		return false
-	}
-}
-
 // start launches a refresher and waits until the cluster has settled.
 func (r *rig) start() *rig {
 	r.t.Helper()
 	life := r.launch()
 	r.eventually("the refresher is ready", func() bool {
-		if closed(life.ended) {
+		if wait.Closed(life.ended) {
 			r.t.Fatal("the refresher ended:", life.err)
 		}
-		return closed(life.Ready())
+		return wait.Closed(life.Ready())
 	})
 	r.settle()
 	return r
@@ -202,7 +194,7 @@ func (r *rig) start() *rig {
 func (r *rig) refusal() string {
 	r.t.Helper()
 	life := r.launch()
-	r.eventually("the refresher ends", func() bool { return closed(life.ended) })
+	r.eventually("the refresher ends", func() bool { return wait.Closed(life.ended) })
 	return fmt.Sprint(life.err)
 }
 
@@ -465,7 +457,7 @@ func (r *rig) load() (finish func()) {
 		r.t.Helper()
 		stop.Store(true)
 		r.eventually("all that was acknowledged is delivered", func() bool {
-			return len(failures) > 0 || closed(published) && delivered.Load() == acknowledged.Load()
+			return len(failures) > 0 || wait.Closed(published) && delivered.Load() == acknowledged.Load()
 		})
 		if len(failures) > 0 {
 			r.t.Fatal(<-failures)

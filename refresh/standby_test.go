@@ -13,6 +13,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/schedule"
@@ -80,7 +81,7 @@ func TestBrokersFinishOrDropAHandoverAlone(t *testing.T) {
 						}
 					}
 					set(&r.onEvent, func(event refresh.Event) bool {
-						if event.Kind == death.at && !closed(first.ended) && standby.Report() == nil {
+						if event.Kind == death.at && !wait.Closed(first.ended) && standby.Report() == nil {
 							die()
 						}
 						return false
@@ -94,7 +95,7 @@ func TestBrokersFinishOrDropAHandoverAlone(t *testing.T) {
 							return send()
 						}
 						switch count := sent.Add(1); {
-						case most == 0 || closed(first.ended):
+						case most == 0 || wait.Closed(first.ended):
 						case count > most:
 							return errLost
 						case count == most:
@@ -103,7 +104,7 @@ func TestBrokersFinishOrDropAHandoverAlone(t *testing.T) {
 						return send()
 					})
 					r.ask(replaced)
-					r.eventually("the refresher is dead", func() bool { return closed(first.ended) })
+					r.eventually("the refresher is dead", func() bool { return wait.Closed(first.ended) })
 					died := time.Now()
 					if longest := r.longestWait(5 * election); longest > 5*election {
 						t.Errorf("a receipt took %v", longest)
@@ -262,7 +263,7 @@ func TestMembersWithTooFewKeysAreWedgedByOneRefresherOnly(t *testing.T) {
 		})
 		set(&r.onEvent, func(event refresh.Event) bool { return event.Kind == refresh.Chosen && standby.Report() == nil })
 		r.ask(2)
-		r.eventually("the refresher has died with the next roster in its journal", func() bool { return closed(first.ended) })
+		r.eventually("the refresher has died with the next roster in its journal", func() bool { return wait.Closed(first.ended) })
 		r.onEvent.Store(nil)
 		r.eventually("the standby is refused", func() bool {
 			return slices.ContainsFunc(standby.Report().GetWarnings(), func(warning string) bool { return strings.Contains(warning, "has begun to end epoch 1") })

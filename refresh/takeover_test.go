@@ -16,6 +16,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/internal/journal"
@@ -37,7 +38,7 @@ func TestJournalLostAtEachStep(t *testing.T) {
 			life := r.current
 			set(&r.onEvent, func(e refresh.Event) bool { return e.Kind == step })
 			r.ask(i%4 + 1)
-			r.eventually("the refresher is killed", func() bool { return closed(life.ended) })
+			r.eventually("the refresher is killed", func() bool { return wait.Closed(life.ended) })
 			r.onEvent.Store(nil)
 			r.config.Dir = t.TempDir()
 			r.expectRefusal("tocsin delegate")
@@ -154,7 +155,7 @@ func TestNewDelegationFencesARefresherThatStillRuns(t *testing.T) {
 		// The rig's checks of cloud calls now go by the new journal, so any that the old refresher made would fail the test.
 		r.config.Dir, r.config.Credentials = t.TempDir(), r.delegate(2, nil)
 		r.start().refresh(2)
-		r.eventually("the old refresher ends", func() bool { return closed(old.ended) })
+		r.eventually("the old refresher ends", func() bool { return wait.Closed(old.ended) })
 		if !strings.Contains(fmt.Sprint(old.err), "superseded by 2") {
 			t.Errorf("it ended with %v", old.err)
 		}

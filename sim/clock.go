@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const clockTick = 10 * time.Millisecond
@@ -33,9 +35,7 @@ func (c *clock) now() time.Duration { return time.Duration(c.awake.Load()) }
 
 func (c *clock) sleep(ctx context.Context, span time.Duration) error {
 	for until := c.now() + span; c.now() < until; {
-		select {
-		case <-time.After(max(until-c.now(), clockTick/2)):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, max(until-c.now(), clockTick/2)) {
 			return context.Cause(ctx)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh/schedule"
 	"github.com/tocsin/tocsin/sim/exposure"
 	"github.com/tocsin/tocsin/sim/internal/history"
@@ -59,9 +60,7 @@ func (r *run) intrude(ctx context.Context, step Step) error {
 	for at := time.Duration(0); ; {
 		at += time.Duration(r.random.ExpFloat64() * float64(step.Every))
 		slot := 1 + r.random.IntN(r.scenario.Brokers)
-		select {
-		case <-time.After(time.Until(began.Add(min(at, step.For)))):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Until(began.Add(min(at, step.For)))) {
 			return context.Cause(ctx)
 		}
 		if at >= step.For {

@@ -15,6 +15,7 @@ import (
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/internal/webhook"
 	"github.com/tocsin/tocsin/client/reactor/internal/decide"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -62,7 +63,7 @@ func (r *Reactor) persist(job decide.Job) error {
 		r.options.Logger.Warn("an action failed; will try again", "rule", job.Event.Rule, "action", job.Event.Action, "key", job.Event.Key, "error", err)
 		refusal := new(webhook.Refusal)
 		errors.As(err, &refusal)
-		if !r.pause(max(pause, refusal.RetryAfter)) {
+		if !wait.Sleep(r.running, max(pause, refusal.RetryAfter)) {
 			return err
 		}
 	}

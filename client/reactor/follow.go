@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -48,7 +49,7 @@ func (r *Reactor) catchUp(ctx context.Context) error {
 	}
 	// The beginning itself can be erased while it is read.
 	for deadline := time.Now().Add(catchUpPatience); ; {
-		if err := r.readUpToNow(ctx, client.Beginning(), isOld); !errors.Is(err, client.ErrGap) || time.Now().After(deadline) || !r.pause(tick) {
+		if err := r.readUpToNow(ctx, client.Beginning(), isOld); !errors.Is(err, client.ErrGap) || time.Now().After(deadline) || !wait.Sleep(r.running, tick) {
 			return err
 		}
 	}
@@ -71,7 +72,7 @@ func (r *Reactor) readUpToNow(ctx context.Context, from client.Position, isOld f
 		if err != nil {
 			return err
 		}
-		if heard = latest(heard, d.Time); isOld(d) {
+		if heard = wait.Later(d.Time, heard); isOld(d) {
 			draft.Recall(d)
 		} else {
 			draft.Observe(d)
@@ -81,17 +82,10 @@ func (r *Reactor) readUpToNow(ctx context.Context, from client.Position, isOld f
 		draft.Runs, r.core = r.core.Runs, draft
 		r.core.Advance(time.Now())
 		r.core.Decide()
-		r.record.Cursor, r.record.Heard, r.record.Rules = subscription.Cursor(), latest(r.record.Heard, heard), r.file.Fingerprint()
+		r.record.Cursor, r.record.Heard, r.record.Rules = subscription.Cursor(), wait.Later(heard, r.record.Heard), r.file.Fingerprint()
 		r.stale, r.caughtUp = false, true
 		return nil
 	})
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
 
 // follow keeps up with the ledger until the reactor is closed or cannot go on.
@@ -112,7 +106,7 @@ func (r *Reactor) follow() {
 			return
 		}
 		r.options.Logger.Warn("the plan is stale; will try again", "error", err)
-		if !r.pause(retryEvery) {
+		if !wait.Sleep(r.running, retryEvery) {
 			return
 		}
 	}
@@ -143,7 +137,7 @@ func (r *Reactor) readLive() error {
 			now := r.core.Clock.Add(elapsed)
 			for _, d := range batch {
 				r.core.Observe(d)
-				r.record.Heard = latest(r.record.Heard, d.Time)
+				r.record.Heard = wait.Later(d.Time, r.record.Heard)
 			}
 			r.core.Advance(now)
 			r.core.Decide()
@@ -182,14 +176,4 @@ func nextBatch(ctx context.Context, subscription *client.Subscription) (batch []
 		batch = append(batch, d)
 	}
 	return batch, ctx.Err()
-}
-
-// pause reports false if the reactor was closed first.
-func (r *Reactor) pause(span time.Duration) bool {
-	select {
-	case <-time.After(span):
-		return true
-	case <-r.running.Done():
-		return false
-	}
 }

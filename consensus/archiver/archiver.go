@@ -26,6 +26,7 @@ import (
 	"github.com/tocsin/tocsin/consensus/internal/volume"
 	"github.com/tocsin/tocsin/consensus/internal/wire"
 	"github.com/tocsin/tocsin/internal/bucket"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -196,21 +197,12 @@ func (a *Archiver) Run(ctx context.Context) {
 
 // rest goes on telling newcomers where the archive is, since a store that cannot be written may still be read.
 func (a *Archiver) rest(ctx context.Context, span time.Duration) bool {
-	for ; sleep(ctx, min(span, 2*pollInterval)); _ = a.findRoster(ctx) {
+	for ; wait.Sleep(ctx, min(span, 2*pollInterval)); _ = a.findRoster(ctx) {
 		if span -= 2 * pollInterval; span <= 0 {
 			return true
 		}
 	}
 	return false
-}
-
-func sleep(ctx context.Context, span time.Duration) bool {
-	select {
-	case <-time.After(span):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // round archives up to one broker's latest certificate.

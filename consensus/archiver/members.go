@@ -10,6 +10,7 @@ import (
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/ledger"
 	"github.com/tocsin/tocsin/internal/agreement"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -96,7 +97,7 @@ func (a *Archiver) introduce(ctx context.Context) {
 	ctx, m.cancel = context.WithCancel(ctx)
 	for _, member := range m.archives {
 		m.calls.Go(func() {
-			for rest := pollInterval; a.connect(ctx, member, m.latest.Load()) != nil && sleep(ctx, rest); {
+			for rest := pollInterval; a.connect(ctx, member, m.latest.Load()) != nil && wait.Sleep(ctx, rest); {
 				rest = min(2*rest, longestRest)
 			}
 		})

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/internal/guest"
 	"github.com/tocsin/tocsin/refresh/internal/hook"
@@ -204,10 +205,8 @@ func (c *Cloud) reimage(ctx context.Context, chosen int, spec cloud.Spec) error 
 		} else if err == nil {
 			return fmt.Errorf("the command succeeded, but %s is still there", servers[0].Instance)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, askAgain) {
 			return fmt.Errorf("it has not come back: %w", err)
-		case <-time.After(askAgain):
 		}
 	}
 }

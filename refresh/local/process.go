@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/internal/disk"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // A broker that was started here is alive exactly while its lock file is locked. The lock is the broker's standard input, which
@@ -148,10 +149,8 @@ func (c *Cloud) end(ctx context.Context, name string, grace time.Duration) error
 			return err
 		}
 		asked = asked || sent
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, lookAgain) {
 			return fmt.Errorf("%s is still running: %w", name, ctx.Err())
-		case <-time.After(lookAgain):
 		}
 	}
 }

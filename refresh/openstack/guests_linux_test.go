@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // The addresses outside the router. The first is also the operator's.
@@ -245,7 +247,7 @@ func (g *guests) quickenAfterBoot() {
 	ctx, before, traffic := g.t.Context(), g.downloads.Load(), g.traffic
 	traffic.ticks.Reset(gentle)
 	go func() {
-		for sleep(ctx, brisk) == nil {
+		for wait.Sleep(ctx, brisk) {
 			if g.downloads.Load() > before {
 				traffic.ticks.Reset(brisk)
 				return

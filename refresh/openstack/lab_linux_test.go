@@ -16,6 +16,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh/openstack/internal/hypervisor"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -232,7 +233,7 @@ func (l *lab) upgrade() {
 	defer watching.Wait()
 	defer upgraded()
 	watching.Go(func() {
-		for sleep(upgrading, 100*time.Millisecond) == nil {
+		for wait.Sleep(upgrading, 100*time.Millisecond) {
 			if !slices.ContainsFunc(l.host.Guests(), func(guest *hypervisor.Guest) bool {
 				return (guest.Name == first.Name || guest.Name == standby.Name) && guest.Running()
 			}) {

@@ -10,6 +10,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -63,14 +64,6 @@ func newCloud(config Config, cluster *signing.Cluster, pace pace) (*Cloud, error
 
 // wait sleeps before the next poll or retry; round counts from 0.
 func (p pace) wait(ctx context.Context, round int) error {
-	return sleep(ctx, min(p.firstWait<<min(round, 16), p.longestWait))
-}
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-time.After(duration):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	wait.Sleep(ctx, min(p.firstWait<<min(round, 16), p.longestWait))
+	return ctx.Err()
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -132,7 +134,7 @@ func (p pace) backOff(ctx context.Context, err error, attempt int) bool {
 	}
 	if reply, ok := errors.AsType[gophercloud.ErrUnexpectedResponseCode](err); ok {
 		if seconds, err := strconv.ParseUint(reply.ResponseHeader.Get("Retry-After"), 10, 16); err == nil {
-			return sleep(ctx, min(time.Duration(seconds)*time.Second, maxRetryAfter)) == nil
+			return wait.Sleep(ctx, min(time.Duration(seconds)*time.Second, maxRetryAfter))
 		}
 	}
 	return p.wait(ctx, attempt-1) == nil

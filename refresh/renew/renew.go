@@ -19,6 +19,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/internal/hook"
@@ -87,10 +88,7 @@ func run(ctx context.Context, config Config, runHook func(hook.Call, context.Con
 			return err
 		}
 		if !stepped {
-			select {
-			case <-ctx.Done():
-			case <-time.After(r.Timeouts.Poll):
-			}
+			wait.Sleep(ctx, r.Timeouts.Poll)
 		}
 	}
 }

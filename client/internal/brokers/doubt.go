@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // When a floating address moves or a router forgets, nothing resets the old connection, and gRPC's keepalive takes ten
@@ -37,7 +38,7 @@ func (c *Set) Doubt(slot int) {
 		winner := c.race(doubted)
 		if winner == doubted {
 			// The pause bounds the rate of probes.
-			Sleep(c.ctx, probeTimeout/3)
+			wait.Sleep(c.ctx, probeTimeout/3)
 			doubted.probing.Store(false)
 			return
 		}

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -51,7 +52,7 @@ func (w *wire) Read(buffer []byte) (int, error) {
 }
 
 func (n *network) Status(ctx context.Context, _ *api.StatusRequest) (*api.StatusReply, error) {
-	Sleep(ctx, time.Duration(n.thinking.Load()))
+	wait.Sleep(ctx, time.Duration(n.thinking.Load()))
 	return new(api.StatusReply), nil
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/failure"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // A Proven record is in the certified ledger, as its receipt shows.
@@ -40,7 +41,7 @@ func (c *Set) Prove(ctx context.Context, index uint64, body []byte) (Proven, err
 	for slot := 1; slot <= slots; slot++ {
 		ask := func() {
 			proven, err := c.proveAt(ctx, slot, index, body)
-			for began := time.Now(); err != nil && c.ctx.Err() == nil && Sleep(ctx, RetryDelay(began)); {
+			for began := time.Now(); err != nil && c.ctx.Err() == nil && wait.Sleep(ctx, RetryDelay(began)); {
 				proven, err = c.proveAt(ctx, slot, index, body)
 			}
 			if err != nil {

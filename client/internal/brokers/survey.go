@@ -17,6 +17,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/failure"
 	"github.com/tocsin/tocsin/client/internal/tally"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -174,7 +175,7 @@ func (c *Set) SurveyUntil(ctx context.Context, enough func(*Survey) bool) (last 
 		if last == nil || ctx.Err() == nil {
 			last = found
 		}
-		if c.ctx.Err() != nil || !Sleep(ctx, RetryDelay(start)) {
+		if c.ctx.Err() != nil || !wait.Sleep(ctx, RetryDelay(start)) {
 			return last, false
 		}
 	}

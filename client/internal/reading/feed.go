@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/client/internal/brokers"
 	"github.com/tocsin/tocsin/client/internal/failure"
 	"github.com/tocsin/tocsin/client/internal/tally"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -200,7 +200,7 @@ func (f *Feed) nominate(after int) (ok bool) {
 func (f *Feed) notify(notice Notice) {
 	if f.plan.OnNotice != nil && len(f.notices) < 64 {
 		f.notices = append(f.notices, notice)
-		brokers.Signal(f.attention)
+		wait.Signal(f.attention)
 	}
 }
 
@@ -250,7 +250,7 @@ func (f *Feed) settle() {
 		f.source.keptUp = f.source.keptUp || verdict.Agreed
 	} else if due := f.swapDue(); !due.IsZero() && due.Before(f.alarm) {
 		f.alarm = due
-		brokers.Signal(f.attention)
+		wait.Signal(f.attention)
 	}
 }
 
@@ -276,7 +276,7 @@ func (f *Feed) release(outputs []tally.Output) {
 		f.ready, f.readyCount = append(f.ready, outputs), f.readyCount+len(outputs)
 	}
 	f.progress, f.lateness = time.Now(), max(0, f.lateness-time.Duration(f.readyBytes-before)*time.Second/sourceBytesPerSecond)
-	brokers.Signal(f.readable)
+	wait.Signal(f.readable)
 	f.drained.Broadcast()
 }
 
@@ -285,7 +285,7 @@ func (f *Feed) readerIsSlow() bool { return f.readyBytes > maxReadyBytes }
 
 // chargeSource reports whether the source has trailed for too long in all.
 func (f *Feed) chargeSource(now time.Time) bool {
-	since := brokers.Later(brokers.Later(f.behind.Add(usualLag), f.charged), brokers.Later(f.excused, f.readerBack))
+	since := wait.Later(wait.Later(f.behind.Add(usualLag), f.charged), wait.Later(f.excused, f.readerBack))
 	if f.charged = now; f.behind.IsZero() || f.source == nil || f.readerIsSlow() {
 		return false
 	}
@@ -302,7 +302,7 @@ func (f *Feed) swapDue() time.Time {
 	if f.behind.IsZero() || f.readerIsSlow() {
 		return time.Time{}
 	}
-	return brokers.Later(f.behind, f.excused).Add(f.lagAllowed)
+	return wait.Later(f.behind, f.excused).Add(f.lagAllowed)
 }
 
 func (f *Feed) swapLaggard(now time.Time) {

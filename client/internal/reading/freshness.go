@@ -7,6 +7,7 @@ import (
 	"github.com/tocsin/tocsin/client/internal/brokers"
 	"github.com/tocsin/tocsin/client/internal/failure"
 	"github.com/tocsin/tocsin/client/internal/tally"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // reasonStale is the reason of an ErrUnavailable from a feed that has no fresh quorum.
@@ -20,11 +21,11 @@ func (f *Feed) checkFreshness(now time.Time) {
 	}
 	if !f.behind.IsZero() {
 		// No swap was due while the reader was slow.
-		brokers.Signal(f.attention)
+		wait.Signal(f.attention)
 	}
 	disputed := false
 	for _, l := range f.links {
-		if now.Sub(brokers.Later(l.heard, l.made)) > staleAfter/2 && !l.waiting {
+		if now.Sub(wait.Later(l.heard, l.made)) > staleAfter/2 && !l.waiting {
 			f.hub.Doubt(l.slot)
 		}
 		disputed = disputed || (l.voucher != nil && l.voucher.Disputes)
@@ -47,7 +48,7 @@ func (f *Feed) checkFreshness(now time.Time) {
 			f.drop(l)
 		}
 	}
-	if f.staleSince.IsZero() && now.Sub(brokers.Later(f.lastFresh, f.readerBack)) > staleAfter*2/3 {
+	if f.staleSince.IsZero() && now.Sub(wait.Later(f.lastFresh, f.readerBack)) > staleAfter*2/3 {
 		f.staleSince = now
 		f.notify(Notice{Kind: Stale, Detail: trouble})
 	}
@@ -70,7 +71,7 @@ func (f *Feed) markFresh() {
 // the feed is only waiting for history to be worked through or sent.
 func (f *Feed) trouble(now time.Time, lenient bool) string {
 	staleAfter := f.hub.StaleAfter
-	lastMoved := brokers.Later(f.progress, f.readerBack)
+	lastMoved := wait.Later(f.progress, f.readerBack)
 	moving := lenient && now.Sub(lastMoved) <= staleAfter
 	recent := func(made time.Time) bool { return now.Sub(made) <= staleAfter*5/6 }
 	var heard []uint64
@@ -113,7 +114,7 @@ func (f *Feed) trouble(now time.Time, lenient bool) string {
 	if err := f.hub.Trust.CheckDelegation(f.roster); err != nil {
 		return err.Error()
 	}
-	if !f.stuckSince.IsZero() && now.Sub(brokers.Later(f.stuckSince, lastMoved)) > staleAfter {
+	if !f.stuckSince.IsZero() && now.Sub(wait.Later(f.stuckSince, lastMoved)) > staleAfter {
 		return "brokers vouch for notifications that have not arrived"
 	}
 	f.lastFresh = now.Add(-time.Duration(tally.NthHighest(heard, len(heard)-quorum+1)))

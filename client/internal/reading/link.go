@@ -15,6 +15,7 @@ import (
 	"github.com/tocsin/tocsin/client/internal/brokers"
 	"github.com/tocsin/tocsin/client/internal/failure"
 	"github.com/tocsin/tocsin/client/internal/tally"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -322,7 +323,7 @@ func (f *Feed) absorb(l *link, outputs []tally.Output, vouch *api.Vouch, replayi
 		if at := slices.IndexFunc(l.challenges, func(c challenge) bool { return bytes.Equal(c.nonce, vouch.Nonce) }); at >= 0 {
 			l.hear(l.challenges[at].made, vouch.Count, replaying)
 			if replaying {
-				f.replaying[l.slot] = brokers.Later(f.replaying[l.slot], l.challenges[at].made)
+				f.replaying[l.slot] = wait.Later(f.replaying[l.slot], l.challenges[at].made)
 			}
 		}
 	}

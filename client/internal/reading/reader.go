@@ -17,6 +17,7 @@ import (
 
 	"github.com/tocsin/tocsin/client/internal/brokers"
 	"github.com/tocsin/tocsin/client/internal/tally"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -80,12 +81,10 @@ func (f *Feed) Take() ([]tally.Output, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.ready) == 0 {
-		select {
-		case <-f.done:
+		if wait.Closed(f.done) {
 			return nil, f.end
-		default:
-			return nil, nil
 		}
+		return nil, nil
 	}
 	outputs, wasSlow := f.ready[0], f.readerIsSlow()
 	f.ready[0], f.ready, f.readyCount = nil, f.ready[1:], f.readyCount-len(outputs)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/client/internal/brokers"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // maxHandles is how many links a broker takes in one roll call.
@@ -66,7 +66,7 @@ func (c *Hub) checkFeeds() {
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
 	queues := map[int]chan rollCall{}
-	for brokers.Sleep(ctx, c.StaleAfter/3) {
+	for wait.Sleep(ctx, c.StaleAfter/3) {
 		feeds := c.roll.present()
 		if len(feeds) == 0 {
 			return

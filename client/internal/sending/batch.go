@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -87,14 +88,7 @@ func (b *Batch) EncodedReceipt() ([]byte, error) {
 }
 
 // Finished reports whether the batch has ended.
-func (b *Batch) Finished() bool {
-	select {
-	case <-b.done:
-		return true
-	default:
-		return false
-	}
-}
+func (b *Batch) Finished() bool { return wait.Closed(b.done) }
 
 // version returns the request, present or earlier, that has a hash, or nil.
 func (b *Batch) version(hash []byte) *signing.Request {

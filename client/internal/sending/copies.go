@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tocsin/tocsin/client/internal/brokers"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -86,7 +86,7 @@ func (c *copies) overdue(turn, now time.Time, bytes int) (yes bool, again time.T
 		// In an overload every publisher is waiting for this, and they must not all wake for each copy.
 		return false, c.nextOverdue.Add(c.copied)
 	}
-	c.nextOverdue = brokers.Later(c.nextOverdue, now).Add(transit(bytes))
+	c.nextOverdue = wait.Later(c.nextOverdue, now).Add(transit(bytes))
 	return true, now
 }
 

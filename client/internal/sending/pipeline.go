@@ -13,6 +13,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/brokers"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -155,7 +156,7 @@ func (d *pipeline) take() (requests []*api.Request) {
 	defer d.mu.Unlock()
 	for size := 0; len(d.ready) > 0; {
 		if len(requests) == messageRequests || size >= messageBytes {
-			brokers.Signal(d.filled)
+			wait.Signal(d.filled)
 			break
 		}
 		p := d.ready[0]

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tocsin/tocsin/client/internal/brokers"
 	"github.com/tocsin/tocsin/client/internal/failure"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -82,7 +82,7 @@ func (p *Publisher) Send(ctx context.Context, channel string, encode func([]byte
 	b.Add(p.scratch)
 	p.bytes += itemSize(p.scratch)
 	if b.full = b.Count == p.maxBatch; b.full || b.Count == p.wanted {
-		brokers.Signal(p.wake)
+		wait.Signal(p.wake)
 	}
 	return b, b.Count - 1, nil
 }
@@ -131,7 +131,7 @@ func (p *Publisher) push(b *Batch) {
 		p.queued[len(p.queued)-1].full = true
 	}
 	p.queued, p.unfinished = append(p.queued, b), append(p.unfinished, b)
-	brokers.Signal(p.wake)
+	wait.Signal(p.wake)
 }
 
 // awaitRoom is called, and returns, with the lock held.

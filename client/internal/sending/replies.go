@@ -17,6 +17,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/brokers"
 	"github.com/tocsin/tocsin/client/internal/failure"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -119,7 +120,7 @@ func (s *sender) settle(b *Batch, roster *signing.Roster, receipt *api.Receipt) 
 			s.calmed = now
 		} else {
 			// What a request lost in an outage says nothing of how busy the cluster is.
-			s.hub.pace.observe(now.Sub(brokers.Later(oldest.signed, s.calmed)), now)
+			s.hub.pace.observe(now.Sub(wait.Later(oldest.signed, s.calmed)), now)
 		}
 		if !oldest.copied {
 			s.hub.copies.observe(max(now.Sub(oldest.turn), 0), false, now)

@@ -12,6 +12,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/brokers"
 	"github.com/tocsin/tocsin/client/internal/failure"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -252,7 +253,7 @@ func (s *sender) dispatch() time.Time {
 	latestTurn := s.progress.Add(transit(signing.MaxItemsBytes))
 	for _, b := range s.inFlight {
 		if sequence := b.request.Body.Sequence; sequence > s.copyUpTo {
-			turn := slices.MinFunc([]time.Time{b.turn, brokers.Later(b.signed, latestTurn)}, time.Time.Compare)
+			turn := slices.MinFunc([]time.Time{b.turn, wait.Later(b.signed, latestTurn)}, time.Time.Compare)
 			overdue, again := s.hub.copies.overdue(turn, now, copyCost(b.request))
 			if !overdue {
 				if again.Before(next) {

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/tocsin/tocsin/api"
-	"github.com/tocsin/tocsin/client/internal/brokers"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -42,7 +42,7 @@ func (p *share) offer(request *signing.Request) bool {
 	}
 	d.awaited[request.Hash] = awaited{p, d.awaited[request.Hash].copies + 1}
 	p.unanswered++
-	brokers.Signal(d.filled)
+	wait.Signal(d.filled)
 	return true
 }
 
@@ -73,7 +73,7 @@ func (m *mailbox) put(event shareEvent) {
 	m.mu.Lock()
 	m.events = append(m.events, event)
 	m.mu.Unlock()
-	brokers.Signal(m.wake)
+	wait.Signal(m.wake)
 }
 
 func (m *mailbox) take() []shareEvent {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // Raft reads error texts ("unexpected command" counts as a granted pre-vote), so it only ever gets these.
@@ -61,14 +62,8 @@ func (transport) TimeoutNow(raft.ServerID, raft.ServerAddress, *raft.TimeoutNowR
 }
 
 func (s *Sequencer) pause(d time.Duration) {
-	if d <= 0 {
-		return
-	}
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-s.ctx.Done():
+	if d > 0 {
+		wait.Sleep(s.ctx, d)
 	}
 }
 

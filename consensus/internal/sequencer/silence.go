@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // A leader with nothing to order says so in a heartbeat, and then rests: it beats every restingBeat
@@ -93,12 +95,7 @@ func (s *Sequencer) nudge() {
 }
 
 // stir has the watchdog look again, since a rest may have ended.
-func (s *Sequencer) stir() {
-	select {
-	case s.stirred <- struct{}{}:
-	default:
-	}
-}
+func (s *Sequencer) stir() { wait.Signal(s.stirred) }
 
 // watch follows who leads. It also notices a silent leader as soon as its
 // patience is over, where Raft's own random timer takes up to three times that.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // roomRetry is how often a write that found no room tries again.
@@ -42,10 +44,8 @@ func (fs *PatientFS) persist(attempt func() error) error {
 	fs.waiting.Add(1)
 	defer fs.waiting.Add(-1)
 	for ; noRoom(err); err = attempt() {
-		select {
-		case <-fs.ctx.Done():
+		if !wait.Sleep(fs.ctx, roomRetry) {
 			return err
-		case <-time.After(roomRetry):
 		}
 	}
 	return err

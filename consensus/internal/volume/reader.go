@@ -7,6 +7,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/store"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -24,14 +25,7 @@ type Reader struct {
 
 // Until returns a [Reader.Wait] that gives up when ctx ends.
 func Until(ctx context.Context) func(<-chan struct{}) error {
-	return func(done <-chan struct{}) error {
-		select {
-		case <-done:
-			return nil
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
+	return func(done <-chan struct{}) error { return wait.For(ctx, done) }
 }
 
 // load also asks for the parts that are likely to be needed next.
@@ -43,9 +37,7 @@ func (r Reader) load(p part, next ...part) (*content, error) {
 	for _, ahead := range next {
 		_, _ = r.Shelf.want(ahead) // It is asked for again when it is needed.
 	}
-	select {
-	case <-l.done:
-	default:
+	if !wait.Closed(l.done) {
 		if err := r.Wait(l.done); err != nil {
 			return nil, err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/internal/bucket"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -109,10 +110,7 @@ func (s *Shelf) fill(l *load, p part) {
 	}
 	close(l.done)
 	if l.err != nil {
-		select {
-		case <-time.After(failureRest):
-		case <-s.ctx.Done():
-		}
+		wait.Sleep(s.ctx, failureRest)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -95,10 +96,7 @@ func (s *Supervisor) Run(ctx context.Context, membership Membership) {
 				pause, backoff = backoff, min(2*backoff, maxBackoff)
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		wait.Sleep(ctx, pause)
 	}
 }
 
@@ -176,10 +174,7 @@ func listen(ctx context.Context, stdout io.Reader, verdicts chan<- *verdict) err
 		case <-ctx.Done():
 		}
 		// A child that has been taken over must not keep its broker busy, or fill its log.
-		select {
-		case <-time.After(verdictPause):
-		case <-ctx.Done():
-		}
+		wait.Sleep(ctx, verdictPause)
 	}
 	return errors.Join(errors.New("it closed its output"), lines.Err())
 }

@@ -4,22 +4,14 @@ import (
 	"context"
 
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/node/internal/state"
 )
 
 // Whatever waits for the archive's store does so in its own goroutine and without a worker, so a slow store holds up nobody else.
 
-func awaitArchive(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
 func (s *Service) history(ctx context.Context) consensus.History {
-	return s.Replica.History(func(done <-chan struct{}) error { return awaitArchive(ctx, done) })
+	return s.Replica.History(func(done <-chan struct{}) error { return wait.For(ctx, done) })
 }
 
 // history is for the reader's feed. It echoes no nonce while it waits, so its client soon calls the feed stale.
@@ -30,7 +22,7 @@ func (r *reader) history() consensus.History {
 		if err := r.flush(false); err != nil {
 			return err
 		}
-		if err := awaitArchive(r.ctx, done); err != nil {
+		if err := wait.For(r.ctx, done); err != nil {
 			return err
 		}
 		return r.work(true)

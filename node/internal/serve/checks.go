@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -40,7 +41,7 @@ func (q *checkQueue) check(ctx context.Context, requests []*signing.Request, gen
 	q.mu.Lock()
 	q.waiting = append(q.waiting, own)
 	q.mu.Unlock()
-	for seats := q.seats; !isClosed(own.done); {
+	for seats := q.seats; !wait.Closed(own.done); {
 		select {
 		case <-own.done:
 		case <-ctx.Done():

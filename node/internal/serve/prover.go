@@ -10,6 +10,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // A Prover implements [api.ProverServer].
@@ -39,7 +40,7 @@ func (p *Prover) Prove(ctx context.Context, request *api.ProveRequest) (*api.Rec
 	}()
 	history := s.Replica.History(func(done <-chan struct{}) error {
 		s.leaveWorker(client, slowLane)
-		err := awaitArchive(ctx, done)
+		err := wait.For(ctx, done)
 		if err == nil {
 			err = s.takeWorker(ctx, client, slowLane)
 		}

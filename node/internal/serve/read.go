@@ -13,6 +13,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/node/internal/feed"
 	"github.com/tocsin/tocsin/node/internal/state"
 	"github.com/tocsin/tocsin/signing"
@@ -74,7 +75,7 @@ func (r *reader) listen() error {
 			return errLongNonce
 		case isNonce && step > 0:
 			r.challenge.Store(r.newChallenge(nonce.Nonce))
-			notify(r.asked)
+			wait.Signal(r.asked)
 		case step == 0 && request.GetAttach() != nil, step == 1 && request.GetProof() != nil:
 			if err := checkGreetingSize(request); err != nil {
 				return err
@@ -167,7 +168,7 @@ func (r *reader) awaitKey() (*consensus.View, error) {
 		if view.Fault != nil && !errors.Is(view.Fault, consensus.ErrDiskFull) {
 			return nil, status.Error(codes.Unavailable, view.Fault.Error())
 		}
-		if view.Roster != nil && !isClosed(view.EpochEnded) {
+		if view.Roster != nil && !wait.Closed(view.EpochEnded) {
 			return view, nil
 		}
 		select {

@@ -143,12 +143,3 @@ func (s *Service) epochContext(view *consensus.View) context.Context {
 	}
 	return s.epoch.ctx
 }
-
-func isClosed(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
-}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -61,7 +62,7 @@ func (o *outbox) put(a answer) {
 	o.mu.Lock()
 	o.answers = append(o.answers, a)
 	o.mu.Unlock()
-	notify(o.filled)
+	wait.Signal(o.filled)
 }
 
 func (o *outbox) take() []answer {
@@ -70,13 +71,6 @@ func (o *outbox) take() []answer {
 	answers := o.answers
 	o.answers = nil
 	return answers
-}
-
-func notify(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
 }
 
 // Submit implements [api.BrokerServer].

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/node/internal/state"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -62,7 +63,7 @@ func (w *waitingRequests) join(request *signing.Request, out *outbox) bool {
 		}
 		if len(waiting.outboxes) == cap(waiting.outboxes) {
 			// Calls that have ended are charged to nobody.
-			live := slices.DeleteFunc(waiting.outboxes, func(o *outbox) bool { return isClosed(o.ended) })
+			live := slices.DeleteFunc(waiting.outboxes, func(o *outbox) bool { return wait.Closed(o.ended) })
 			waiting.outboxes = slices.Grow(live, len(live))
 		}
 		waiting.outboxes = append(waiting.outboxes, out)

@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // A conn is one end of a connection. Writes never block: gRPC's flow control bounds what is queued.
@@ -106,14 +108,7 @@ func (c *conn) send(data []byte) {
 	if c.other.failure == nil {
 		due := time.Now().Add(c.host.link.Delay + c.other.host.link.Delay + rand.N(c.host.network.Jitter+1)) //nolint:gosec // It is only noise.
 		c.other.arriving = append(c.other.arriving, segment{data, due})
-		c.other.signal()
-	}
-}
-
-func (c *conn) signal() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
+		wait.Signal(c.other.wake)
 	}
 }
 
@@ -121,7 +116,7 @@ func (c *conn) fail(err error) {
 	if c.failure == nil {
 		c.failure, c.arriving = err, nil
 		delete(c.host.network.conns, c)
-		c.signal()
+		wait.Signal(c.wake)
 	}
 }
 
@@ -142,7 +137,7 @@ func (c *conn) SetReadDeadline(deadline time.Time) error {
 	c.host.network.mu.Lock()
 	defer c.host.network.mu.Unlock()
 	c.deadline = deadline
-	c.signal()
+	wait.Signal(c.wake)
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/node"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/sim/fault"
@@ -176,10 +177,7 @@ func (i intruder) Key(roster *signing.Roster) *signing.PrivateKey {
 }
 
 func (i intruder) Sleep(duration time.Duration) {
-	select {
-	case <-time.After(duration):
-	case <-i.life.Done():
-	}
+	wait.Sleep(i.life, duration)
 }
 
 func (i intruder) linkTo(slot int) (*grpc.ClientConn, *clientStream) {

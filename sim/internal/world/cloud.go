@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/sim/internal/tap"
 )
@@ -20,9 +21,7 @@ func (c simCloud) Boot(ctx context.Context, spec cloud.Spec) (cloud.Server, erro
 		return c.describe(named[0]), nil
 	}
 	if spec.Replaces != "" && c.config.BootTime != nil {
-		select {
-		case <-time.After(c.config.BootTime()):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, c.config.BootTime()) {
 			return cloud.Server{}, ctx.Err()
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -18,15 +20,5 @@ type Pause struct{ span time.Duration }
 // Wait reports false if the context ended first.
 func (p *Pause) Wait(ctx context.Context, atLeast time.Duration) bool {
 	p.span = min(max(2*p.span, first), last)
-	return Sleep(ctx, max(atLeast, p.span/2+rand.N(p.span/2))) //nolint:gosec // jitter is no secret
-}
-
-// Sleep reports false if the context ended first.
-func Sleep(ctx context.Context, span time.Duration) bool {
-	select {
-	case <-time.After(span):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return wait.Sleep(ctx, max(atLeast, p.span/2+rand.N(p.span/2))) //nolint:gosec // jitter is no secret
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/tocsin/tocsin/client/gateway/internal/relay"
 	"github.com/tocsin/tocsin/client/internal/jq"
 	"github.com/tocsin/tocsin/internal/display"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // SyslogSettings say how each delivery becomes one message of RFC 5424.
@@ -96,10 +97,8 @@ func (s *syslogSender) Send(ctx context.Context, deliveries []client.Delivery) (
 
 // connect replaces a connection that the receiver has ended. Syslog acknowledges nothing, so a write to one would be lost unseen.
 func (s *syslogSender) connect(ctx context.Context) error {
-	select {
-	case <-s.hungUp:
+	if wait.Closed(s.hungUp) {
 		s.Close()
-	default:
 	}
 	if s.connection != nil {
 		return nil

@@ -15,9 +15,9 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/fileinput"
-	"github.com/tocsin/tocsin/client/gateway/internal/backoff"
 	"github.com/tocsin/tocsin/internal/exactjson"
 	"github.com/tocsin/tocsin/internal/textfile"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -105,7 +105,7 @@ func (f *Follow) run(ctx context.Context, in *Input) error {
 			return err
 		} else if !more {
 			in.caughtUp()
-			backoff.Sleep(ctx, lookEvery)
+			wait.Sleep(ctx, lookEvery)
 		}
 	}
 	return ctx.Err()

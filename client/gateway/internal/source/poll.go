@@ -18,9 +18,9 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/fileinput"
-	"github.com/tocsin/tocsin/client/gateway/internal/backoff"
 	"github.com/tocsin/tocsin/client/gateway/internal/feed"
 	"github.com/tocsin/tocsin/client/internal/webhook"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -72,7 +72,7 @@ func (p *Poll) run(ctx context.Context, in *Input) error {
 			in.fail(err)
 			pause, retry = min(retry, p.Every), min(2*retry, p.Every)
 		}
-		if !backoff.Sleep(ctx, pause) {
+		if !wait.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/tocsin/tocsin/client/gateway/internal/backoff"
 	"github.com/tocsin/tocsin/internal/disk"
 	"github.com/tocsin/tocsin/internal/exactjson"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -134,7 +135,7 @@ func (s *Syslog) listenForPackets(ctx context.Context, address string) error {
 	s.receivers.Go(func() {
 		for buffer := make([]byte, maxSyslogBytes); ctx.Err() == nil; {
 			if count, sender, err := socket.ReadFrom(buffer); err != nil {
-				backoff.Sleep(ctx, lookEvery)
+				wait.Sleep(ctx, lookEvery)
 			} else if peer, admitted := s.admits(sender); admitted {
 				s.receive(buffer[:count], peer)
 			}
@@ -159,7 +160,7 @@ func (s *Syslog) listenForStreams(ctx context.Context, in *Input, address string
 	s.receivers.Go(func() {
 		for ctx.Err() == nil {
 			if connection, err := listener.Accept(); err != nil {
-				backoff.Sleep(ctx, lookEvery)
+				wait.Sleep(ctx, lookEvery)
 			} else {
 				s.receivers.Go(func() { s.serve(ctx, in, connection) })
 			}

@@ -13,6 +13,7 @@ import (
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/internal/display"
 	"github.com/tocsin/tocsin/internal/health"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -76,10 +77,8 @@ func awaitRefresher(ctx context.Context, connection *client.Client, progress io.
 		if time.Since(lastSeen) > refresherAbsence {
 			return nil, errors.New("the refresher is not heard from: see `tocsin status`")
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, min(refreshPause+time.Since(began)/20, time.Second)) {
 			return nil, fmt.Errorf("it is not done after %v: %s", time.Since(began).Round(time.Second), display.Printable(cmp.Or(told, "the refresher has not taken it up")))
-		case <-time.After(min(refreshPause+time.Since(began)/20, time.Second)):
 		}
 	}
 }

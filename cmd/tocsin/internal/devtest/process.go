@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/setup"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/local"
 )
@@ -91,14 +92,7 @@ func (p *Process) Output() string {
 }
 
 // Ended reports whether it has ended.
-func (p *Process) Ended() bool {
-	select {
-	case <-p.ended:
-		return true
-	default:
-		return false
-	}
-}
+func (p *Process) Ended() bool { return wait.Closed(p.ended) }
 
 // Kill is `kill -9`, and waits.
 func (p *Process) Kill() { p.End(syscall.SIGKILL) }

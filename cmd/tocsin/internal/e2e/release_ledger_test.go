@@ -20,6 +20,7 @@ import (
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/archiving"
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/backup"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/node"
 	"github.com/tocsin/tocsin/refresh/local"
 	"github.com/tocsin/tocsin/signing"
@@ -152,10 +153,8 @@ func startReleasedBroker(r *restoreRig) *consensus.View {
 	storageCheck(r.t, err)
 	defer broker.Close()
 	view := broker.View()
-	select {
-	case <-view.EpochEnded:
+	if wait.Closed(view.EpochEnded) {
 		r.t.Fatalf("the broker has not taken up its epoch (%v)", view.Fault)
-	default:
 	}
 	return view
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/fileinput"
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 const (
@@ -65,9 +66,7 @@ func Rows(ctx context.Context, connection *client.Client, input *Input, report *
 	for next := range sent {
 		result, err := client.Result{Outcome: client.Unsent}, next.err
 		if err == nil {
-			select {
-			case <-next.pending.Done():
-			default:
+			if !wait.Closed(next.pending.Done()) {
 				report.flush()
 			}
 			result, err = next.pending.Wait(context.WithoutCancel(ctx))

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // Program is where a guest has tocsin.
@@ -161,9 +163,7 @@ func (g *Guest) supervise(ctx context.Context) {
 		command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 		command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 		fmt.Fprintln(log, "the service ended:", command.Run())
-		select {
-		case <-time.After(restartDelay):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, restartDelay) {
 			return
 		}
 	}

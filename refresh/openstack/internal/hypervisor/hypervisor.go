@@ -16,6 +16,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // A Server is one that the cloud has built and not yet deleted.
@@ -92,9 +94,7 @@ func (h *Hypervisor) follow(ctx context.Context) {
 		} else if ctx.Err() == nil {
 			h.t.Logf("hypervisor: will ask again: %v", err)
 		}
-		select {
-		case <-time.After(h.options.Interval):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, h.options.Interval) {
 			return
 		}
 	}
