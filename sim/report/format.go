@@ -1,7 +1,6 @@
 package report
 
 import (
-	"fmt"
 	"math"
 	"strconv"
 	"time"
@@ -77,10 +76,3 @@ func (m measure) estimate(e exposure.Estimate) cell {
 }
 
 func exact(x float64) string { return strconv.FormatFloat(x, 'g', -1, 64) }
-
-func plural(count int, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
-}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/display"
 	"github.com/tocsin/tocsin/sim/exposure"
 )
 
@@ -100,7 +101,7 @@ func againstModel(checks []*modelCheck) section {
 	live, predicted := line{label: "live", color: crimson}, line{label: "model", color: blue, dashed: true}
 	for i, c := range checks {
 		t.Rows = append(t.Rows, row{Cells: []cell{
-			{Text: c.first.Scenario}, {Text: duration(c.first.Interval)}, c.verdict(), {Text: fmt.Sprint(c.live.Count), Note: plural(c.runs, "run")},
+			{Text: c.first.Scenario}, {Text: duration(c.first.Interval)}, c.verdict(), {Text: fmt.Sprint(c.live.Count), Note: display.Count(c.runs, "run")},
 			seconds.estimate(c.live.Mean), seconds.estimate(c.predicted.Mean), seconds.estimate(c.live.Median), seconds.estimate(c.predicted.Median),
 		}})
 		if i < mostTimelines {

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/display"
 )
 
 // These keep the page of a long random campaign small enough to open.
@@ -189,7 +191,7 @@ func details(runs []Run) []section {
 		})
 	}
 	if left := len(ordered) - len(sections); left > 0 {
-		sections = append(sections, section{Heading: plural(left, "more run"), Text: "They appear in the table at the top only.", Detail: true})
+		sections = append(sections, section{Heading: display.Count(left, "more run"), Text: "They appear in the table at the top only.", Detail: true})
 	}
 	return sections
 }
@@ -234,9 +236,9 @@ func (r Run) tables() []table {
 
 func listed(count, most int, noun string) string {
 	if count > most {
-		return fmt.Sprintf("The first %d of %s", most, plural(count, noun))
+		return fmt.Sprintf("The first %d of %s", most, display.Count(count, noun))
 	}
-	return plural(count, noun)
+	return display.Count(count, noun)
 }
 
 // liveExposure plots the Kaplan-Meier curve, in which an intruder never evicted counts for as long as its run lasted.
@@ -257,7 +259,7 @@ func liveExposure(runs []Run) (figure, bool) {
 	samples := kaplanMeier(evicted, outlasted)
 	f := chart{
 		name: "exposure-window", title: "Share of intruders still in place", xLabel: "time since the compromise", steps: true,
-		subtitle: fmt.Sprintf("%s in all scenarios; %d not evicted before the run ended", plural(len(evicted)+len(outlasted), "compromise"), len(outlasted)),
+		subtitle: fmt.Sprintf("%s in all scenarios; %d not evicted before the run ended", display.Count(len(evicted)+len(outlasted), "compromise"), len(outlasted)),
 		x:        axis{measure: seconds, isTime: true}.fitting([]float64{0, samples[len(samples)-1].x}), y: axis{measure: percent, max: 1},
 		lines: []line{{label: "Kaplan-Meier estimate", color: crimson, samples: samples}},
 	}.figure()

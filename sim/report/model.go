@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tocsin/tocsin/internal/display"
 	"github.com/tocsin/tocsin/sim/exposure"
 	"github.com/tocsin/tocsin/sim/internal/zero"
 )
@@ -104,11 +105,11 @@ func (c comparison) highlights() []highlight {
 	if r.Window != nil {
 		window = seconds.estimate(r.Window.Mean).Text
 	}
-	subject := fmt.Sprintf("with %s: %s", plural(r.Setup.Brokers, "broker"), c.label(r.Setup, "brokers", "interval"))
+	subject := fmt.Sprintf("with %s: %s", display.Count(r.Setup.Brokers, "broker"), c.label(r.Setup, "brokers", "interval"))
 	schedule := highlight{Value: duration(r.Setup.Interval), Label: "between replacements, " + subject}
 	risk := highlight{
 		Value: percent.format(r.Risk.Value),
-		Label: fmt.Sprintf("of runs had a breach within %s: more than %s compromised at once", duration(r.Setup.Horizon), plural(r.Setup.Faults(), "broker")),
+		Label: fmt.Sprintf("of runs had a breach within %s: more than %s compromised at once", duration(r.Setup.Horizon), display.Count(r.Setup.Faults(), "broker")),
 	}
 	switch {
 	case c.misses(i):
@@ -140,7 +141,7 @@ func (c comparison) label(s exposure.Setup, except ...string) string {
 		case name == "order":
 			words = append(words, string(s.Order))
 		case name == "brokers":
-			words = append(words, plural(s.Brokers, "broker"))
+			words = append(words, display.Count(s.Brokers, "broker"))
 		default:
 			words = append(words, name+" "+shown(s, name))
 		}

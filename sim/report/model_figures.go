@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tocsin/tocsin/internal/display"
 	"github.com/tocsin/tocsin/refresh/schedule"
 	"github.com/tocsin/tocsin/sim/exposure"
 	"github.com/tocsin/tocsin/sim/internal/zero"
@@ -33,7 +34,7 @@ func (c comparison) panels() []panel {
 	for _, size := range sizes {
 		results := slices.DeleteFunc(slices.Clone(c.Results), func(r exposure.Result) bool { return r.Setup.Brokers != size })
 		for i, chunk := range slices.Collect(slices.Chunk(results, len(palette))) {
-			subject := fmt.Sprintf("%s, of which %d may be faulty", plural(size, "broker"), chunk[0].Setup.Faults())
+			subject := fmt.Sprintf("%s, of which %d may be faulty", display.Count(size, "broker"), chunk[0].Setup.Faults())
 			if !slices.Contains(c.varying, "interval") {
 				subject += "; interval " + shown(chunk[0].Setup, "interval")
 			}

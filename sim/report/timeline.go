@@ -9,6 +9,8 @@ import (
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
+
+	"github.com/tocsin/tocsin/internal/display"
 )
 
 const (
@@ -38,7 +40,7 @@ func (r Run) timeline(name string) figure {
 	}
 	return figure{
 		Name: name, Wide: true, title: "Timeline of " + r.Scenario, plot: t.plot, height: 20 + laneHeight*vg.Length(t.slots+2),
-		subtitle: fmt.Sprintf("%d acknowledged, %d delivered to the first subscriber, %s", r.Acknowledged, r.Delivered, plural(len(r.Violations), "violation")),
+		subtitle: fmt.Sprintf("%d acknowledged, %d delivered to the first subscriber, %s", r.Acknowledged, r.Delivered, display.Count(len(r.Violations), "violation")),
 		seed:     fmt.Sprint(r.Seed), parameters: r.Parameters, legend: t.legend(),
 	}
 }
@@ -79,7 +81,7 @@ func (t timeline) legend() []legendKey {
 	add(slices.ContainsFunc(t.Compromises, func(c Compromise) bool { return c.Detected != nil }), "detected", ring(ink))
 	add(slices.ContainsFunc(t.Compromises, func(c Compromise) bool { return c.Evicted != nil }), "evicted", markEvicted)
 	add(slices.ContainsFunc(t.Compromises, func(c Compromise) bool { return c.Deleted != nil }), "server deleted", markDeleted)
-	add(len(t.breaches()) > 0, fmt.Sprintf("breach: more than %s compromised", plural(t.Faults, "broker")), swatch(breachFill))
+	add(len(t.breaches()) > 0, fmt.Sprintf("breach: more than %s compromised", display.Count(t.Faults, "broker")), swatch(breachFill))
 	add(len(t.Gaps) > 0, "the first subscriber is kept waiting", swatch(amber))
 	add(len(t.Events) > 0, "event", markEvent)
 	return keys

@@ -1,8 +1,10 @@
 package world
 
 import (
-	"io"
+	"bytes"
+	"maps"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -34,8 +36,9 @@ func (s *Server) Twin() *Server {
 // Steal copies the disk, and with it whatever keys are still there, to a server that is not started.
 func (s *Server) Steal() (*Server, error) {
 	ghost := s.copy(Ghost)
-	contents, err := readAll(ghost.disk, brokerDir)
-	ghost.keys = s.keys.FoundIn(contents)
+	files := map[string][]byte{}
+	err := readTree(ghost.disk, brokerDir, files)
+	ghost.keys = s.keys.FoundIn(bytes.Join(slices.Collect(maps.Values(files)), nil))
 	s.world.add(ghost)
 	return ghost, err
 }
@@ -55,33 +58,4 @@ func signedRoster(broker *node.Node) *api.SignedRoster {
 		return roster.Signed
 	}
 	return nil
-}
-
-// readAll joins the contents of every file below a path.
-func readAll(disk vfs.FS, path string) ([]byte, error) {
-	info, err := disk.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	if !info.IsDir() {
-		file, err := disk.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		return io.ReadAll(file)
-	}
-	names, err := disk.List(path)
-	if err != nil {
-		return nil, err
-	}
-	var contents []byte
-	for _, name := range names {
-		more, err := readAll(disk, disk.PathJoin(path, name))
-		if err != nil {
-			return nil, err
-		}
-		contents = append(contents, more...)
-	}
-	return contents, nil
 }
