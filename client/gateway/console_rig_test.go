@@ -39,19 +39,6 @@ func startScreen(t *testing.T) screen { return screen{rig.StartBrowser(t), t} }
 
 func (b screen) newTab() screen { return screen{b.NewTab(), b.t} }
 
-// Await is that of the browser, but outlasts a page that loads itself again.
-func (b screen) Await(expression, want string) {
-	b.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
-		if got, err := b.TryEval(expression); err == nil && got == want {
-			return
-		} else if time.Now().After(deadline) {
-			b.Screenshot("failure-" + b.t.Name())
-			b.t.Fatalf("%s is %q (%v), not %q", expression, got, err, want)
-		}
-	}
-}
-
 // AwaitTexts waits until the visible matches of a CSS selector hold these texts, joined by "|".
 func (b screen) AwaitTexts(selector, want string) { b.t.Helper(); b.Await(texts(selector), want) }
 

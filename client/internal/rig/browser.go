@@ -2,10 +2,8 @@ package rig
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 	"testing"
 	"time"
 
@@ -35,20 +33,8 @@ func StartBrowser(t *testing.T) *Browser {
 	}
 	b := &Browser{t: t, Downloads: t.TempDir()}
 	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
-	var closeTab context.CancelFunc
-	b.ctx, closeTab = chromedp.NewContext(allocator)
-	var watcher sync.WaitGroup
-	t.Cleanup(func() { closeTab(); release(); watcher.Wait() })
-	messages := chromedp.Console(b.ctx)
-	watcher.Go(func() {
-		for message, err := range messages {
-			if err != nil {
-				return
-			} else if message.Type == chromedp.ConsoleException {
-				t.Errorf("%s:%d: %s", message.URL, message.Line+1, message.Text)
-			}
-		}
-	})
+	t.Cleanup(release)
+	b.openTab(allocator)
 	_, err := chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: b.Downloads})
 	check(t, err)
 	b.Do(chromedp.EmulateViewport(390, 844, chromedp.EmulateMobile))
@@ -66,9 +52,6 @@ func (b *Browser) Do(steps ...chromedp.Action[chromedp.Void]) {
 // Open loads a page.
 func (b *Browser) Open(url string) { b.t.Helper(); b.Do(chromedp.Navigate(url)) }
 
-// Click clicks the first match of a CSS selector with the mouse.
-func (b *Browser) Click(selector string) { b.t.Helper(); b.Do(chromedp.Click(chromedp.CSS(selector))) }
-
 // Type presses keys, where "\t" is Tab and "\r" is Enter.
 func (b *Browser) Type(keys string) { b.t.Helper(); b.Do(chromedp.KeyEvent(keys)) }
 
@@ -82,22 +65,17 @@ func (b *Browser) Eval(expression string) string {
 	return text
 }
 
-// Await waits until an expression has a value.
+// Await waits until an expression has a value. It outlasts a page that loads itself again.
 func (b *Browser) Await(expression, want string) {
 	b.t.Helper()
 	for deadline := time.Now().Add(Patience); ; time.Sleep(50 * time.Millisecond) {
-		if got := b.Eval(expression); got == want {
+		if got, err := b.tryEval(expression); err == nil && got == want {
 			return
 		} else if time.Now().After(deadline) {
-			b.t.Fatalf("%s is %q, not %q", expression, got, want)
+			b.Screenshot("failure-" + b.t.Name())
+			b.t.Fatalf("%s is %q (%v), not %q", expression, got, err, want)
 		}
 	}
-}
-
-// AwaitTexts waits until the visible matches of a CSS selector hold these texts, joined by "|".
-func (b *Browser) AwaitTexts(selector, want string) {
-	b.t.Helper()
-	b.Await(fmt.Sprintf(`[...document.querySelectorAll(%q)].filter((e) => e.checkVisibility()).map((e) => e.textContent).join("|")`, selector), want)
 }
 
 // PreferDark switches the colour scheme that the page sees.

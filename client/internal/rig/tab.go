@@ -15,11 +15,19 @@ import (
 func (b *Browser) NewTab() *Browser {
 	b.t.Helper()
 	tab := &Browser{t: b.t, Downloads: b.Downloads}
+	tab.openTab(b.ctx)
+	tab.Front()
+	tab.Do(chromedp.EmulateViewport(390, 844, chromedp.EmulateMobile))
+	return tab
+}
+
+// openTab gives b a tab until the test ends, and watches it for uncaught exceptions.
+func (b *Browser) openTab(parent context.Context) {
 	var closeTab context.CancelFunc
-	tab.ctx, closeTab = chromedp.NewContext(b.ctx)
+	b.ctx, closeTab = chromedp.NewContext(parent)
 	var watcher sync.WaitGroup
 	b.t.Cleanup(func() { closeTab(); watcher.Wait() })
-	messages := chromedp.Console(tab.ctx)
+	messages := chromedp.Console(b.ctx)
 	watcher.Go(func() {
 		for message, err := range messages {
 			if err != nil {
@@ -29,9 +37,6 @@ func (b *Browser) NewTab() *Browser {
 			}
 		}
 	})
-	tab.Front()
-	tab.Do(chromedp.EmulateViewport(390, 844, chromedp.EmulateMobile))
-	return tab
 }
 
 // Front makes this the tab that is looked at.
@@ -48,8 +53,8 @@ func (b *Browser) Allow(permission string) {
 	check(b.t, err)
 }
 
-// TryEval is [Browser.Eval] for a page that may be loading. One that is sent just then can go unanswered, so it gives up soon.
-func (b *Browser) TryEval(expression string) (string, error) {
+// tryEval is [Browser.Eval] for a page that may be loading. One that is sent just then can go unanswered, so it gives up soon.
+func (b *Browser) tryEval(expression string) (string, error) {
 	ctx, cancel := context.WithTimeout(b.ctx, 5*time.Second)
 	defer cancel()
 	return chromedp.Run(ctx, chromedp.Evaluate[string]("String("+expression+")"))

@@ -139,10 +139,8 @@ func TestAGatewayAtAllItsLimits(t *testing.T) {
 		t.Logf("%s; publishing, a page and the event took %v; %d answers of 429 so far", streams, time.Since(began).Round(time.Millisecond), turnedAway)
 	}
 	served("GET", "/v1/stream?service=ordinary", "").Close()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", gateway.PID()))
-	storageCheck(t, err)
-	peak, err := strconv.Atoi(regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindStringSubmatch(string(status))[1])
-	if t.Logf("the gateway's peak was %d MiB", peak>>10); err != nil || peak >= 512<<10 {
-		t.Error("that is above 512 MiB", err)
+	peak := storedPeakMiB(t, gateway.PID())
+	if t.Logf("the gateway's peak was %.0f MiB", peak); peak >= 512 {
+		t.Error("that is above 512 MiB")
 	}
 }

@@ -68,21 +68,22 @@ func storedFill(b *testing.B, c *client.Client, count int) {
 	}
 }
 
-func storedPeakMiB(b *testing.B, pid int) float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	storageCheck(b, err)
-	kib, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	storageCheck(b, err)
-	return kib / 1024
+// procNumber returns a named number from one of a process's files in /proc.
+func procNumber(t testing.TB, pid int, file, name string) float64 {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	storageCheck(t, err)
+	number, err := strconv.ParseFloat(string(regexp.MustCompile(name + `:\s*(\d+)`).FindSubmatch(text)[1]), 64)
+	storageCheck(t, err)
+	return number
+}
+
+func storedPeakMiB(t testing.TB, pid int) float64 {
+	return procNumber(t, pid, "status", "VmHWM") / 1024
 }
 
 // storedReadMiB returns what a process has read so far, from sockets and files alike.
 func storedReadMiB(b *testing.B, pid int) float64 {
-	counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
-	storageCheck(b, err)
-	bytes, err := strconv.ParseFloat(string(regexp.MustCompile(`rchar:\s*(\d+)`).FindSubmatch(counters)[1]), 64)
-	storageCheck(b, err)
-	return bytes / (1 << 20)
+	return procNumber(b, pid, "io", "rchar") / (1 << 20)
 }
 
 func storedMetric(t testing.TB, broker cloud.Server, series string) float64 {
