@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
 
@@ -22,24 +23,9 @@ func patient(t *testing.T) context.Context {
 	return ctx
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for began := time.Now(); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Since(began) > patience {
-			t.Fatalf("waited in vain until %s", what)
-		}
-	}
-}
+var eventually = testkit.Poll{Every: 10 * time.Millisecond, Patience: patience}.Until
 
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
+func must[V any](value V, err error) func(testkit.T) V { return testkit.Got(value, err) }
 
 // unattended returns a cluster whose liars and dead stay in their slots.
 func unattended(t *testing.T, options testbed.Options) *testbed.Cluster {

@@ -29,6 +29,7 @@ import (
 	"github.com/tocsin/tocsin/consensus"
 	"github.com/tocsin/tocsin/consensus/internal/wire"
 	"github.com/tocsin/tocsin/internal/agreement"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -80,24 +81,9 @@ type broker struct {
 	control peerapi.ControlClient
 }
 
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
+func must[V any](value V, err error) func(testkit.T) V { return testkit.Got(value, err) }
 
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
+var eventually = testkit.Poll{Every: 5 * time.Millisecond, Patience: patience}.Until
 
 // A shape describes a test cluster. The zero value is four brokers with views that retain everything.
 type shape struct {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
@@ -68,9 +69,7 @@ func (c cluster) in(t testing.TB) *cluster {
 
 func (c *cluster) check(err error) {
 	c.t.Helper()
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Check(c.t, err)
 }
 
 func (c *cluster) administer(command *api.Command) {

@@ -21,6 +21,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
@@ -77,12 +78,7 @@ type run struct {
 
 func set[T any](hook *atomic.Pointer[T], value T) { hook.Store(&value) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[V any](value V, err error) V { return testkit.Must(value, err) }
 
 // virtually runs a test in virtual time, which passes only while every goroutine waits, so that the machine's load changes nothing.
 // A goroutine that is left an hour after the test has leaked, and fails it.
@@ -218,11 +214,7 @@ func (r *rig) settle() {
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.t.Helper()
-	for began := time.Now(); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Since(began) > patience {
-			r.t.Fatalf("waited %v in vain until %s", patience, what)
-		}
-	}
+	testkit.Poll{Every: 5 * time.Millisecond, Patience: patience}.Until(r.t, what, holds)
 }
 
 // heartbeats lets the refresher make so many reports, for a test that expects it to do nothing meanwhile.

@@ -20,18 +20,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 const vectorsFile = "testdata/vectors.json"
 
 var update = flag.Bool("update", false, "write "+vectorsFile+" again")
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[V any](value V, err error) V { return testkit.Must(value, err) }
 
 // vectors are named byte strings. The file holds them in hexadecimal.
 type vectors map[string][]byte

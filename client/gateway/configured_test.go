@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/gateway"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // A folder holds a gateway's file, what that names, and its state.
@@ -60,13 +60,7 @@ func (f folder) setAside() (entries []gateway.SetAside) {
 
 func await[T comparable](t *testing.T, want T, look func() T) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
-		if got := look(); got == want {
-			return
-		} else if time.Now().After(deadline) {
-			t.Fatalf("got %v, want %v", got, want)
-		}
-	}
+	testkit.Await(t, testkit.Poll{Every: 50 * time.Millisecond, Patience: patience}, want, look)
 }
 
 // metric takes its name without the prefix, and that of an input or output.
@@ -127,13 +121,6 @@ func decoded[T any](t *testing.T, text string) (value T) {
 	t.Helper()
 	check(t, json.Unmarshal([]byte(text), &value))
 	return value
-}
-
-func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
 }
 
 func large(subtype string, size int) client.Notification {

@@ -14,6 +14,7 @@ import (
 	"github.com/tocsin/tocsin/client/gateway"
 	"github.com/tocsin/tocsin/client/internal/rig"
 	"github.com/tocsin/tocsin/internal/sidebyside"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
 
@@ -53,12 +54,7 @@ func (s *site) start(options gateway.Options) {
 	s.t.Cleanup(func() { running.Close() })
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testkit.Check
 
 func (s *site) publish(notifications ...client.Notification) {
 	s.t.Helper()

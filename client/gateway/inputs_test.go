@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/client/internal/rig"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func TestAPollPublishesOnlyWhatIsNewOrChanged(t *testing.T) {
@@ -172,7 +173,7 @@ func TestAnInputSetsAsideOnlyWhatThePolicyRefuses(t *testing.T) {
 func TestSyslogIsKeptWhileTheClusterIsDown(t *testing.T) {
 	t.Parallel()
 	f, certificate := newFolder(t), rig.NewCertificate(t)
-	packets, stream, barred := freeAddress(t), freeAddress(t), freeAddress(t)
+	packets, stream, barred := testkit.FreeAddress(t), testkit.FreeAddress(t), testkit.FreeAddress(t)
 	options := f.options(fmt.Sprintf(`inputs:
   syslog:
   - {name: udp, listen: "udp://%s"}
@@ -215,7 +216,7 @@ func TestSyslogIsKeptWhileTheClusterIsDown(t *testing.T) {
 
 func TestSyslogMissesNothingAsItsSpoolTurnsOver(t *testing.T) {
 	t.Parallel()
-	f, address := newFolder(t), freeAddress(t)
+	f, address := newFolder(t), testkit.FreeAddress(t)
 	s := startSite(t, f.options(fmt.Sprintf(`inputs: {syslog: {name: in, listen: "tcp://%s", jq: '{service: .host, subtype: .app, value: 1}', type: ContextChange}}`, address)))
 	connection, err := net.Dial("tcp", address)
 	check(t, err)

@@ -15,28 +15,18 @@ import (
 	"github.com/tocsin/tocsin/client/internal/rig"
 	"github.com/tocsin/tocsin/client/reactor"
 	"github.com/tocsin/tocsin/internal/sidebyside"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
 
 func TestMain(m *testing.M) { sidebyside.Run(m, 6) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testkit.Check
 
 // await waits until look returns want.
 func await[T comparable](t *testing.T, want T, look func() T) {
 	t.Helper()
-	for deadline := time.Now().Add(rig.Patience); ; time.Sleep(25 * time.Millisecond) {
-		if got := look(); got == want {
-			return
-		} else if time.Now().After(deadline) {
-			t.Fatalf("got %v, want %v", got, want)
-		}
-	}
+	testkit.Await(t, testkit.Poll{Every: 25 * time.Millisecond, Patience: rig.Patience}, want, look)
 }
 
 // call takes headers as names and values in turn. A call that fails has status 0.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
@@ -24,15 +25,7 @@ channels:
         transform: {when: "e.subtype == 'coarse'", keep: [service]}
 `
 
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
+func must[V any](value V, err error) func(testkit.T) V { return testkit.Got(value, err) }
 
 // A history is a real cluster's ledger with a record of every kind.
 type history struct {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/policy"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/sim/fault"
@@ -38,15 +39,7 @@ type example struct {
 	as     map[string]*client.Client
 }
 
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
+func must[V any](value V, err error) func(testkit.T) V { return testkit.Got(value, err) }
 
 // start runs an example's own tests, and then gives its policy a cluster in which one broker lies about the given types.
 func start(t *testing.T, name string, logger *slog.Logger, liesAbout []string, principals ...*api.Principal) *example {
@@ -124,11 +117,7 @@ func (e *example) mayNotPublish(as string, n client.Notification) {
 
 func (e *example) eventually(what string, holds func() bool) {
 	e.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			e.t.Fatal("waited in vain until ", what)
-		}
-	}
+	testkit.Poll{Every: 20 * time.Millisecond, Patience: patience}.Until(e.t, what, holds)
 }
 
 type reader struct {

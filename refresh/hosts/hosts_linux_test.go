@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/internal/guest"
 	"github.com/tocsin/tocsin/signing"
@@ -62,9 +63,7 @@ func (l lab) boot(slot int, suffix, replaces string) (cloud.Server, error) {
 
 func (l lab) must(err error) {
 	l.t.Helper()
-	if err != nil {
-		l.t.Fatal(err)
-	}
+	testkit.Check(l.t, err)
 }
 
 func (l lab) expect(want ...string) {

@@ -12,17 +12,13 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/local"
 	"github.com/tocsin/tocsin/signing"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[V any](value V, err error) V { return testkit.Must(value, err) }
 
 // A fixture is a cloud whose brokers only sleep.
 type fixture struct {

@@ -13,29 +13,15 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing/seal"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[V any](value V, err error) V { return testkit.Must(value, err) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testkit.Check
 
-func wantError(t *testing.T, err error, message string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), message) {
-		t.Errorf("got %v, want an error with %q", err, message)
-	}
-}
+var wantError = testkit.WantError
 
 func text(name, value string) *api.Attribute {
 	return &api.Attribute{Name: name, Value: &api.Attribute_Text{Text: value}}

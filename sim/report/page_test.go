@@ -3,13 +3,14 @@ package report
 import (
 	"context"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // pageFaults lists what a reader could not read: anything off the screen, lettering that is tiny, cut off or too faint,
@@ -41,10 +42,7 @@ const pageFaults = `(() => {
 })()`
 
 func TestPagesCanBeReadInChromium(t *testing.T) {
-	program, err := exec.LookPath("chromium")
-	if err != nil && os.Getenv("TOCSIN_REQUIRE_PROGRAMS") == "" {
-		t.Skip("chromium is not installed")
-	}
+	program := testkit.Program(t, "chromium")
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.DisableGPU, chromedp.WSURLReadTimeout(5*time.Minute),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND"))
 	if os.Geteuid() == 0 {
@@ -54,12 +52,6 @@ func TestPagesCanBeReadInChromium(t *testing.T) {
 	defer release()
 	tab, closeTab := chromedp.NewContext(allocator)
 	defer closeTab()
-	must := func(_ any, err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 
 	for name, d := range map[string]*Document{
 		"live":   Live("v1", []Run{collusion()}),
@@ -67,14 +59,14 @@ func TestPagesCanBeReadInChromium(t *testing.T) {
 		"advice": modelled(t, 0.3, map[string][]string{"reach": {"image", "server"}}),
 	} {
 		path := filepath.Join(t.TempDir(), name+".html")
-		must(nil, os.WriteFile(path, []byte(written(t, d.WriteHTML)), 0o600))
-		must(nil, chromedp.Do(tab, chromedp.Navigate("file://"+path)))
+		testkit.Check(t, os.WriteFile(path, []byte(written(t, d.WriteHTML)), 0o600))
+		testkit.Check(t, chromedp.Do(tab, chromedp.Navigate("file://"+path)))
 		for _, theme := range []string{"light", "dark"} {
-			must(chromedp.Call(tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+			testkit.Got(chromedp.Call(tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: theme}},
-			}))
+			}))(t)
 			for _, width := range []int64{320, 390, 620, 960, 1280} {
-				must(nil, chromedp.Do(tab, chromedp.EmulateViewport(width, 800)))
+				testkit.Check(t, chromedp.Do(tab, chromedp.EmulateViewport(width, 800)))
 				faults, err := chromedp.Run(tab, chromedp.Evaluate[string](pageFaults))
 				if err != nil || faults != "" {
 					t.Errorf("%s, %s, %d px: %s (%v)", name, theme, width, faults, err)

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // activeMQPath is Debian's ActiveMQ, with the library that its MQTT connector needs and its package leaves out.
@@ -23,12 +25,12 @@ type ActiveMQ struct {
 
 // StartActiveMQ runs one until the test ends.
 func StartActiveMQ(t *testing.T) ActiveMQ {
-	program(t, "activemq")
+	testkit.Program(t, "activemq")
 	dir, certificate := t.TempDir(), NewCertificate(t)
 	keys := filepath.Join(dir, "keys.p12")
-	check(t, exec.Command(program(t, "openssl"), "pkcs12", "-export", "-in", certificate.CertFile, "-inkey", certificate.KeyFile, "-out", keys, "-passout", "pass:password").Run())
+	check(t, exec.Command(testkit.Program(t, "openssl"), "pkcs12", "-export", "-in", certificate.CertFile, "-inkey", certificate.KeyFile, "-out", keys, "-passout", "pass:password").Run())
 	mqtt, stomp := freePort(t), freePort(t)
-	broker := exec.CommandContext(t.Context(), program(t, "java"), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m", "-cp", activeMQPath,
+	broker := exec.CommandContext(t.Context(), testkit.Program(t, "java"), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m", "-cp", activeMQPath,
 		"-Djavax.net.ssl.keyStore="+keys, "-Djavax.net.ssl.keyStorePassword=password", "org.apache.activemq.console.command.ShellCommand", "start",
 		fmt.Sprintf("broker:(mqtt+ssl://127.0.0.1:%s,stomp://127.0.0.1:%s)?persistent=false&useJmx=false", mqtt, stomp))
 	broker.Dir, broker.Stdout, broker.Stderr = dir, t.Output(), t.Output()
@@ -66,7 +68,7 @@ signal.pause()
 
 // Subscribe starts Debian's stomp.py on a destination, and returns its lines once the broker has confirmed the subscription.
 func (a ActiveMQ) Subscribe(t *testing.T, destination string) <-chan string {
-	reader := exec.CommandContext(t.Context(), program(t, "/usr/bin/python3"), "-c", stompReader, a.STOMPPort, destination)
+	reader := exec.CommandContext(t.Context(), testkit.Program(t, "/usr/bin/python3"), "-c", stompReader, a.STOMPPort, destination)
 	reader.Stderr = os.Stderr
 	output, err := reader.StdoutPipe()
 	check(t, err)
@@ -84,10 +86,4 @@ func (a ActiveMQ) Subscribe(t *testing.T, destination string) <-chan string {
 	return lines
 }
 
-func freePort(t *testing.T) string {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	defer free.Close()
-	_, port, _ := net.SplitHostPort(free.Addr().String())
-	return port
-}
+func freePort(t *testing.T) string { return strings.TrimPrefix(testkit.FreeAddress(t), "127.0.0.1:") }

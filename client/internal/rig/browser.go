@@ -10,6 +10,8 @@ import (
 	"github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // A Browser is one tab of headless Chromium that can reach only 127.0.0.1. An uncaught exception in it fails the test.
@@ -25,7 +27,7 @@ type Browser struct {
 func StartBrowser(t *testing.T) *Browser {
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(program(t, "chromium", "chromium-browser", "google-chrome")), chromedp.DisableGPU,
+		chromedp.ExecPath(testkit.Program(t, "chromium", "chromium-browser", "google-chrome")), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.WSURLReadTimeout(Patience))
 	if os.Geteuid() == 0 {

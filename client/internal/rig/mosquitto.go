@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // The only account of a [Mosquitto].
@@ -38,7 +40,7 @@ func StartMosquitto(t *testing.T, settings ...string) *Mosquitto {
 	m.URL = "mqtts://127.0.0.1:" + m.port
 	me, err := user.Current()
 	check(t, err)
-	check(t, exec.Command(program(t, "mosquitto_passwd"), "-c", "-b", filepath.Join(dir, "passwords"), MQTTUser, MQTTPassword).Run())
+	check(t, exec.Command(testkit.Program(t, "mosquitto_passwd"), "-c", "-b", filepath.Join(dir, "passwords"), MQTTUser, MQTTPassword).Run())
 	check(t, os.WriteFile(m.config, fmt.Appendf(nil, "user %s\npersistence true\npersistence_location %s/\npassword_file %[2]s/passwords\n"+
 		"listener %s 127.0.0.1\ncertfile %s\nkeyfile %s\n%s\n", me.Username, dir, m.port, m.Certificate.CertFile, m.Certificate.KeyFile, strings.Join(settings, "\n")), 0o600))
 	t.Cleanup(m.Stop)
@@ -48,7 +50,7 @@ func StartMosquitto(t *testing.T, settings ...string) *Mosquitto {
 
 // Start undoes Stop.
 func (m *Mosquitto) Start() {
-	m.process = exec.Command(program(m.t, "mosquitto", "/usr/sbin/mosquitto"), "-c", m.config)
+	m.process = exec.Command(testkit.Program(m.t, "mosquitto", "/usr/sbin/mosquitto"), "-c", m.config)
 	log, err := m.process.StderrPipe()
 	check(m.t, err)
 	check(m.t, m.process.Start())
@@ -87,7 +89,7 @@ func (m *Mosquitto) Publish(args ...string) {
 }
 
 func (m *Mosquitto) command(ctx context.Context, name string, args []string) *exec.Cmd {
-	return exec.CommandContext(ctx, program(m.t, name), append([]string{
+	return exec.CommandContext(ctx, testkit.Program(m.t, name), append([]string{
 		"-h", "127.0.0.1", "-p", m.port, "--cafile", m.Certificate.CertFile, "-u", MQTTUser, "-P", MQTTPassword, "-q", "1",
 	}, args...)...)
 }

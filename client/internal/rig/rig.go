@@ -11,36 +11,17 @@ import (
 	"math/big"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // Patience bounds every wait. It is meant for a machine that is badly overloaded.
 const Patience = 2 * time.Minute
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// program skips the test if a program is absent, unless TOCSIN_REQUIRE_PROGRAMS is set.
-func program(t *testing.T, names ...string) string {
-	t.Helper()
-	for _, name := range names {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
-	}
-	if os.Getenv("TOCSIN_REQUIRE_PROGRAMS") != "" {
-		t.Fatalf("%s is not installed", names[0])
-	}
-	t.Skipf("%s is not installed", names[0])
-	return ""
-}
+var check = testkit.Check
 
 // A Certificate is self-signed, for 127.0.0.1.
 type Certificate struct {

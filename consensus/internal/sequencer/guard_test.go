@@ -19,6 +19,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/store"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -117,11 +118,7 @@ func (r *rig) accept(from int, request *peerapi.AppendRequest) {
 
 func (r *rig) until(what string, holds func() bool) {
 	r.t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	testkit.Poll{Every: time.Millisecond, Patience: time.Minute}.Until(r.t, what, holds)
 }
 
 func (r *rig) committed() uint64 {

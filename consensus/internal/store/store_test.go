@@ -15,22 +15,13 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 	"pgregory.net/rapid"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
-type fataler interface {
-	Helper()
-	Fatal(...any)
-}
+var check = testkit.Check
 
-func check(t fataler, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func open(t fataler, fs vfs.FS) *Store {
+func open(t testkit.T, fs vfs.FS) *Store {
 	s, err := Open(fs, "data", slog.New(slog.DiscardHandler), func(error) {})
 	check(t, err)
 	return s

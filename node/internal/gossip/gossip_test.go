@@ -17,6 +17,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -35,14 +36,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(3 * time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("it never came about that ", what)
-		}
-	}
-}
+var eventually = testkit.Poll{Every: 20 * time.Millisecond, Patience: 3 * time.Minute}.Until
 
 // newRoster lists peers whose gossip ports were free a moment ago.
 func newRoster(t *testing.T, size int) *signing.Roster {

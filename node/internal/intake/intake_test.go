@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 const (
@@ -105,9 +107,7 @@ func (s *server) handle(_ any, stream grpc.ServerStream) error {
 
 func (s *server) check(err error) {
 	s.t.Helper()
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Check(s.t, err)
 }
 
 func (s *server) awaitHeld(want int64) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/state"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -84,13 +85,6 @@ func (l *Ledger) add(entry *consensus.Entry) {
 	}
 }
 
-func (l *Ledger) check(err error) {
-	if err != nil {
-		l.t.Helper()
-		l.t.Fatal(err)
-	}
-}
-
 // Size returns the number of records.
 func (l *Ledger) Size() uint64 { return uint64(len(l.Entries)) }
 
@@ -117,7 +111,7 @@ func (l *Ledger) Order(request *signing.Request) *api.Outcome {
 // Checkpoint takes a snapshot, and erases the records before floor.
 func (l *Ledger) Checkpoint(floor uint64) {
 	snapshot, err := l.Machine.Snapshot()
-	l.check(err)
+	testkit.Check(l.t, err)
 	l.Snapshots[l.Size()], l.Floor = snapshot, max(l.Floor, floor)
 	l.add(&consensus.Entry{Record: &api.Record{Checkpoint: &api.Checkpoint{Floor: l.Floor}}})
 }
@@ -125,7 +119,7 @@ func (l *Ledger) Checkpoint(floor uint64) {
 // Restored returns a new machine with the state before a checkpoint or, for record 0, with none.
 func (l *Ledger) Restored(record uint64) *state.Machine {
 	machine := l.newMachine()
-	l.check(machine.Restore(l.Snapshots[record]))
+	testkit.Check(l.t, machine.Restore(l.Snapshots[record]))
 	return machine
 }
 

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -45,7 +46,7 @@ func (s *Signer) Sign(stream signing.StreamID, sequence uint64, body *api.Reques
 	l := s.ledger
 	body.Cluster, body.Generation, body.Stream, body.Sequence = l.cluster[:], l.generation, stream[:], sequence
 	request, err := signing.SignRequest(s.Key, body, items, s.Work)
-	l.check(err)
+	testkit.Check(l.t, err)
 	return request
 }
 
@@ -69,13 +70,13 @@ func (l *Ledger) Batch(channel string, notifications ...*api.Notification) (body
 		items = signing.AppendItem(items, l.encode(n))
 	}
 	publish, err := signing.DescribeItems(channel, items)
-	l.check(err)
+	testkit.Check(l.t, err)
 	return &api.RequestBody{Action: &api.RequestBody_Publish{Publish: publish}}, items
 }
 
 func (l *Ledger) encode(message proto.Message) []byte {
 	encoded, err := proto.Marshal(message)
-	l.check(err)
+	testkit.Check(l.t, err)
 	return encoded
 }
 

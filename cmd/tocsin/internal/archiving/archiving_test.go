@@ -25,6 +25,7 @@ import (
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/archiving"
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/settings"
 	"github.com/tocsin/tocsin/consensus"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/audit"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/signing"
@@ -56,9 +57,7 @@ func virtually(t *testing.T, retention *api.Retention, test func(*rig)) {
 
 func (r *rig) check(err error) {
 	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	testkit.Check(r.t, err)
 }
 
 func (r *rig) eventually(what string, holds func() bool) {

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/devtest"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/sim/fault"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
@@ -69,13 +69,7 @@ func (s certStage) append(name, text string) { s.write(name, s.read(name)+text) 
 
 func (s certStage) await(want string, look func() string) {
 	s.t.Helper()
-	for deadline := time.Now().Add(devtest.Patience); ; time.Sleep(200 * time.Millisecond) {
-		if got := look(); got == want {
-			return
-		} else if time.Now().After(deadline) {
-			s.t.Fatalf("got  %s\nwant %s", got, want)
-		}
-	}
+	testkit.Await(s.t, testkit.Poll{Every: 200 * time.Millisecond, Patience: devtest.Patience}, want, look)
 }
 
 func (s certStage) organisation(name string) *testbed.Cluster {
@@ -103,19 +97,8 @@ func sortedTitles(titles []string) string {
 	return strings.Join(slices.Sorted(slices.Values(titles)), "; ")
 }
 
-func freeLoopbackAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	storageCheck(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
-}
-
 func TestTheCERTExampleWithAlertmanager(t *testing.T) {
-	alertmanager, err := exec.LookPath("prometheus-alertmanager")
-	if err != nil && os.Getenv("TOCSIN_REQUIRE_PROGRAMS") == "" {
-		t.Skip("Alertmanager is not installed")
-	}
-	storageCheck(t, err)
+	alertmanager := testkit.Program(t, "prometheus-alertmanager")
 	t.Parallel()
 	s := certStage{feedFolder{t, t.TempDir()}, t.TempDir()}
 	storageCheck(t, os.CopyFS(s.dir, os.DirFS(certExample)))
@@ -127,7 +110,7 @@ func TestTheCERTExampleWithAlertmanager(t *testing.T) {
 
 	s.start("standins.log", s.path("standins"), "-web", "127.0.0.1:0", "-mail", "127.0.0.1:0")
 	s.await("true", func() string { return fmt.Sprint(strings.HasSuffix(s.read("standins.log"), "\n")) })
-	standins, gatewayAddress, alarms := strings.Fields(s.read("standins.log")), freeLoopbackAddress(t), freeLoopbackAddress(t)
+	standins, gatewayAddress, alarms := strings.Fields(s.read("standins.log")), testkit.FreeAddress(t), testkit.FreeAddress(t)
 	ports := strings.NewReplacer("127.0.0.1:8490", standins[1], "127.0.0.1:8491", standins[2], "127.0.0.1:8470", gatewayAddress)
 	for _, name := range []string{"gateway.yaml", "alertmanager.yaml"} {
 		s.write(name, ports.Replace(s.read(name)))

@@ -13,26 +13,15 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/devtest"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh/cloud"
 )
 
 // What the tests of backups, damage and retention share.
 
-func storageCheck(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var storageCheck = testkit.Check
 
-func storageAwait(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for began := time.Now(); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Since(began) > devtest.Patience {
-			t.Fatalf("waited in vain until %s", what)
-		}
-	}
-}
+var storageAwait = testkit.Poll{Every: 20 * time.Millisecond, Patience: devtest.Patience}.Until
 
 // storagePublish sends notifications one by one, for the services name-0 and up, and returns their receipts.
 func storagePublish(t testing.TB, publisher *client.Client, name string, count, size int) (receipts []*client.Receipt) {
