@@ -9,6 +9,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/sim/fault"
 	"github.com/tocsin/tocsin/sim/testbed"
 )
@@ -38,9 +39,7 @@ func shareSentTwice(t *testing.T, total, leaderRate int) float64 {
 	for range total / size {
 		must(publisher.Send(t.Context(), client.Notification{Service: "maps", Type: client.ContextChange, Value: client.Text(strings.Repeat("x", size))}))(t)
 	}
-	if err := publisher.Flush(t.Context()); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, publisher.Flush(t.Context()))
 	mu.Lock()
 	defer mu.Unlock()
 	return float64(copied) / float64(total)

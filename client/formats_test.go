@@ -17,6 +17,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/reading"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -29,9 +30,7 @@ func vector(t testing.TB, name string) []byte {
 	if err == nil {
 		text, err = hex.DecodeString(all[name])
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return text
 }
 
@@ -49,9 +48,7 @@ func verified(verifier *Verifier, line []byte) (receipt Receipt, err error) {
 func TestReceiptVector(t *testing.T) {
 	line := vector(t, "receipt_line")
 	receipt, err := verified(NewVerifier(vectorCluster(t)), line)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	if again, err := receipt.MarshalJSON(); err != nil || !bytes.Equal(again, line) {
 		t.Errorf("it is written as %s: %v", again, err)
 	}
@@ -65,9 +62,7 @@ func TestReceiptVector(t *testing.T) {
 // One verifier serves throughout, so what it remembers of a good receipt must not help a bad one.
 func TestNoByteOfAReceiptsContentCanChange(t *testing.T) {
 	line, verifier := vector(t, "receipt_line"), NewVerifier(vectorCluster(t))
-	if _, err := verified(verifier, line); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Got(verified(verifier, line))(t)
 	content := bytes.Index(line, []byte(`"proof"`))
 	for at := range line {
 		changes := []byte{1}

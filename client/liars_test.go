@@ -12,6 +12,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/sim/fault"
 	"github.com/tocsin/tocsin/sim/testbed"
@@ -143,9 +144,7 @@ func TestPublisherBelievesNoSingleBroker(t *testing.T) {
 					if result.Outcome != client.Accepted || result.Offset != uint64(published) {
 						t.Fatalf("number %d is %s at offset %d", published, result.Outcome, result.Offset)
 					}
-					if err := must(result.Receipt())(t).Verify(cluster.File); err != nil {
-						t.Fatal(err)
-					}
+					testkit.Check(t, must(result.Receipt())(t).Verify(cluster.File))
 					return published >= 3 && fired()
 				})
 				if got := history(t, c, client.Query{}); len(got) != published {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/sim/fault"
 	"github.com/tocsin/tocsin/sim/testbed"
@@ -44,9 +45,7 @@ func TestEveryFieldRoundTrips(t *testing.T) {
 				t.Errorf("notification %d came back as %.300v", i+1, got[i])
 			}
 			var receipt client.Receipt
-			if err := receipt.UnmarshalJSON(must(must(results[i].Receipt())(t).MarshalJSON())(t)); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, receipt.UnmarshalJSON(must(must(results[i].Receipt())(t).MarshalJSON())(t)))
 			if err := receipt.Verify(cluster.File); err != nil || !reflect.DeepEqual(receipt.Notification, want) {
 				t.Errorf("receipt %d: %v", i+1, err)
 			}

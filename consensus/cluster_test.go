@@ -313,9 +313,7 @@ func (c *testCluster) request(channel string, size int) *signing.Request {
 func (b *broker) submit(count, size int) (requests []*signing.Request) {
 	for range count {
 		request := b.c.request("pub", size)
-		if err := b.Submit(b.c.t.Context(), request); err != nil {
-			b.c.t.Fatal(err)
-		}
+		testkit.Check(b.c.t, b.Submit(b.c.t.Context(), request))
 		requests = append(requests, request)
 	}
 	return requests

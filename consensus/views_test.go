@@ -8,6 +8,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -168,9 +169,7 @@ func TestAnAbandonedLockIsOvertaken(t *testing.T) {
 		})
 		ctx, giveUp := context.WithCancel(t.Context())
 		for range 20 {
-			if err := leader.Submit(ctx, c.request("pub", 10)); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, leader.Submit(ctx, c.request("pub", 10)))
 		}
 		eventually(t, "the leader has a lock", func() bool { return leader.View().Required > before+1 })
 		giveUp()

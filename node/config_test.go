@@ -8,23 +8,18 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node"
 	"github.com/tocsin/tocsin/signing"
 )
 
 func TestABadConfigurationIsNamed(t *testing.T) {
 	root, err := signing.NewRoot(time.Now())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	cluster, err := root.Cluster([]string{"127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3", "127.0.0.1:4"})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	file, err := cluster.Encode()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	for words, spoil := range map[string]func(*peerapi.BrokerConfig){
 		"version 2":      func(c *peerapi.BrokerConfig) { c.Version = 2 },
 		"cluster_file":   func(c *peerapi.BrokerConfig) { c.ClusterFile = "{}" },
@@ -44,9 +39,7 @@ func TestABadConfigurationIsNamed(t *testing.T) {
 	}
 
 	path := filepath.Join(t.TempDir(), "broker.json")
-	if err := os.WriteFile(path, []byte("{\n\"slott\": 1}"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, os.WriteFile(path, []byte("{\n\"slott\": 1}"), 0o600))
 	if _, err := node.LoadBrokerConfig(path); err == nil || !strings.Contains(err.Error(), "line 2") || !strings.Contains(err.Error(), "slott") {
 		t.Error(err)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
@@ -362,9 +363,7 @@ func TestCommandsFromTheLedger(t *testing.T) {
 		admin := r.client()
 		wish := func(refresh *api.Refresh) {
 			t.Helper()
-			if _, err := admin.Administer(t.Context(), &api.Command{Action: &api.Command_Refresh{Refresh: refresh}}); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Got(admin.Administer(t.Context(), &api.Command{Action: &api.Command_Refresh{Refresh: refresh}}))(t)
 		}
 		old := r.member(3)
 		wish(&api.Refresh{Action: api.Refresh_ACTION_PAUSE})

@@ -268,9 +268,7 @@ func (r *rig) refresh(slot int) {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	if err := r.current.Refresh(ctx, slot); err != nil {
-		r.t.Fatal(err)
-	}
+	testkit.Check(r.t, r.current.Refresh(ctx, slot))
 	r.settle()
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
@@ -52,9 +53,7 @@ func (r *rig) longestWait(span time.Duration) (longest time.Duration) {
 	connection := r.client()
 	for began := time.Now(); time.Since(began) < span; time.Sleep(election / 2) {
 		sent := time.Now()
-		if _, err := connection.Publish(context.Background(), client.Notification{Service: "pace", Type: client.ContextChange, Value: client.Number(1)}); err != nil {
-			r.t.Fatal(err)
-		}
+		testkit.Got(connection.Publish(context.Background(), client.Notification{Service: "pace", Type: client.ContextChange, Value: client.Number(1)}))(r.t)
 		longest = max(longest, time.Since(sent))
 	}
 	return longest

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func bytesField(number protowire.Number, value []byte) []byte {
@@ -18,9 +19,7 @@ func bytesField(number protowire.Number, value []byte) []byte {
 func TestAnOutputThatALinkCouldMistakeForAnotherIsRefused(t *testing.T) {
 	head, item := bytesField(6, []byte("ann")), []byte("0123456789abcdef and a notification")
 	salt, notification := bytesField(fieldSalt, item[:SaltSize]), bytesField(fieldNotification, item[SaltSize:])
-	if err := new(Chain).LinkOutput(slices.Concat(head, salt, notification)); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, new(Chain).LinkOutput(slices.Concat(head, salt, notification)))
 	for name, output := range map[string][]byte{
 		"a longer salt":         slices.Concat(head, bytesField(fieldSalt, item[:SaltSize+1]), bytesField(fieldNotification, item[SaltSize+1:])),
 		"no salt":               slices.Concat(head, bytesField(fieldNotification, item)),

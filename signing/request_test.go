@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func (v vectors) body() *api.RequestBody {
@@ -194,9 +195,7 @@ func TestLongListsAreRejectedBeforeTheyAreParsed(t *testing.T) {
 	} {
 		body.Stream, body.Sequence = make([]byte, 16), 1
 		request, err := SignRequest(GenerateKey(), body, nil, 0)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		// Parsing would join the lists of the two copies.
 		_, err = ParseRequest(&api.Request{Body: bytes.Repeat(request.Wire.Body, 2), Signature: request.Wire.Signature})
 		if rejection := new(RejectionError); !errors.As(err, &rejection) || rejection.Reason != RejectOversized {

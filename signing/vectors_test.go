@@ -187,9 +187,7 @@ func TestVectorsAreWhatTheFormatsSay(t *testing.T) {
 	}
 	text := append(must(json.MarshalIndent(texts, "", "  ")), '\n')
 	if *update {
-		if err := os.WriteFile(vectorsFile, text, 0o644); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, os.WriteFile(vectorsFile, text, 0o644))
 	}
 	if !bytes.Equal(text, must(os.ReadFile(vectorsFile))) {
 		t.Errorf("%s differs. Released formats never change; after adding a vector, run this test with -update", vectorsFile)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func (v vectors) accept(slot int, attach []byte) (*Session, error) {
@@ -17,9 +18,7 @@ func (v vectors) accept(slot int, attach []byte) (*Session, error) {
 func TestVouchVector(t *testing.T) {
 	v := loadVectors()
 	chain := NewChain(v["subscription"], nil)
-	if err := chain.LinkOutput(v["output"]); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, chain.LinkOutput(v["output"]))
 	session := must(v.accept(2, v["attach"]))
 	vouch := session.Vouch(chain, 2, v["nonce"])
 	if chain != (Chain{1, Hash(v["chain1"])}) || !bytes.Equal(vouch.Mac, v["vouch_mac"]) || !session.VerifyVouch(vouch) {
@@ -59,9 +58,7 @@ func TestSessionIsOfOneAttachmentUntilErased(t *testing.T) {
 	v := loadVectors()
 	roster, secret, attach := v.roster(), must(NewShare()), v["attach"]
 	broker, body, err := roster.AnswerAttach(2, attach, secret.PublicKey().Bytes())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	reader := must(roster.AcceptAgreement(2, attach, secret, roster.Attest(v.key("slot2"), 2, AgreementStatement, body)))
 	other, proof := must(v.accept(2, attach)), reader.ProveReader(v.key("publisher"))
 	if vouch := broker.Vouch(Chain{}, 1, nil); !reader.VerifyVouch(vouch) || other.VerifyVouch(vouch) {

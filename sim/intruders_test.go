@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/sim/exposure"
 	"github.com/tocsin/tocsin/sim/internal/history"
 	"github.com/tocsin/tocsin/sim/report"
@@ -23,9 +24,7 @@ var (
 func intruded(t *testing.T, settings string) *Result {
 	t.Helper()
 	scenario, err := Parse([]byte("version: 2\nname: intruded\nrate: 2\n" + settings))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	result := play(t, scenario, 1)
 	requirePassed(t, result)
 	return result
@@ -50,18 +49,14 @@ func TestAgainstTheModel(t *testing.T) {
 	}
 	for path := range strings.FieldsFuncSeq(*modelledFiles, func(r rune) bool { return r == ',' }) {
 		scenario, err := Load(path)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		result := play(t, scenario, *firstSeed)
 		requirePassed(t, result)
 		runs = append(runs, result.Run)
 	}
 	if *modelledReport != "" {
 		var page bytes.Buffer
-		if err := errors.Join(report.Live("test", runs).WriteHTML(&page), os.WriteFile(*modelledReport, page.Bytes(), 0o600)); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, errors.Join(report.Live("test", runs).WriteHTML(&page), os.WriteFile(*modelledReport, page.Bytes(), 0o600)))
 	}
 	for _, run := range runs {
 		var windows []time.Duration

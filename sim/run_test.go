@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/sim/internal/history"
 )
 
@@ -22,9 +23,7 @@ func TestRunsThatShowNothingFail(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			scenario, err := Parse([]byte(preamble + tail))
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, err)
 			if result := play(t, scenario, 1); result.Passed || !strings.Contains(result.Failure, want) {
 				t.Fatalf("passed: %v, with %q", result.Passed, result.Failure)
 			}
@@ -35,26 +34,20 @@ func TestRunsThatShowNothingFail(t *testing.T) {
 func TestAClusterThatStaysStuckViolatesRecovery(t *testing.T) {
 	t.Parallel()
 	scenario, err := Parse([]byte(preamble + "  - {do: compromise, on: [1, 2], with: outage}\nrecovery: 3s\nexpect: [recovery]"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	requirePassed(t, play(t, scenario, 1))
 }
 
 func TestSavedFailureCanBeJudgedAndPlayedAgain(t *testing.T) {
 	t.Parallel()
 	scenario, err := Parse([]byte(preamble + "  - {do: compromise, on: 2, with: tamper}\n  - {do: trust, on: 2}\n  - {do: await, until: fired}"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	result := play(t, scenario, 7)
 	if result.Passed {
 		t.Fatal("a deceived client went unnoticed")
 	}
 	folder, err := result.Save(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	if saved, err := Load(filepath.Join(folder, "scenario.yaml")); err != nil || len(saved.Steps) != len(scenario.Steps) {
 		t.Errorf("the saved scenario is %+v, %v", saved, err)
 	}
@@ -65,9 +58,7 @@ func TestSavedFailureCanBeJudgedAndPlayedAgain(t *testing.T) {
 	}
 
 	var line strings.Builder
-	if err := result.WriteJSON(&line, "v9"); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, result.WriteJSON(&line, "v9"))
 	for _, want := range []string{`"mode":"live"`, `"version":"v9"`, `"seed":7`, fmt.Sprintf(`"violations":%d`, len(result.Violations)), `"expect_violations":false`, `"evicted_ms":null`, `"delay":{"median_before_ms":`} {
 		if !strings.Contains(line.String(), want) {
 			t.Errorf("%s lacks %s", &line, want)

@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/sim/fault"
 )
 
@@ -56,9 +57,7 @@ func TestBadScenariosNameTheCause(t *testing.T) {
 
 func TestUnknownBehaviourIsRefusedBeforeAnythingStarts(t *testing.T) {
 	scenario, err := Parse([]byte(preamble + "  - {do: compromise, on: 1, with: tampre}"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	if _, err := Run(t.Context(), scenario, Options{}); err == nil || !strings.Contains(err.Error(), `line 5: with: "tampre"`) {
 		t.Fatalf("got %v", err)
 	}
@@ -66,9 +65,7 @@ func TestUnknownBehaviourIsRefusedBeforeAnythingStarts(t *testing.T) {
 
 func TestBuiltinScenariosUseEveryBehaviour(t *testing.T) {
 	scenarios, err := Builtin()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	unused := fault.Builtin()
 	for _, scenario := range scenarios {
 		if _, err := builtinFiles.Open("scenarios/" + scenario.Name + ".yaml"); err != nil {
@@ -94,9 +91,7 @@ func TestGeneratedSchedulesAreRepeatableAndWithinTheModel(t *testing.T) {
 		for _, generate := range []func(uint64, time.Duration) *Scenario{Random, Twins} {
 			scenario := generate(seed, 5*time.Second)
 			text, err := scenario.Encode()
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, err)
 			saved, err := Parse(text)
 			if err != nil {
 				t.Fatalf("%v in\n%s", err, text)

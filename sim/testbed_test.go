@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 	"github.com/tocsin/tocsin/sim/fault"
 	"github.com/tocsin/tocsin/sim/testbed"
@@ -18,15 +19,11 @@ func TestOnATestbedAStreamIsExactThroughRefreshAndCrashBesideALiar(t *testing.T)
 	lied := cluster.Compromise(2, fault.Tamper())
 	c := cluster.Client(cluster.PublisherKey)
 	subscription, err := c.Subscribe(t.Context(), client.Query{From: client.Beginning()})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	for i, upset := range []func(){func() { cluster.Leader() }, func() { cluster.Refresh(1) }, func() { cluster.Crash(3); cluster.Restart(3) }} {
 		upset()
 		sent := client.Notification{Service: "maps", Type: client.ServiceChange, Value: client.Number(float64(i + 1))}
-		if _, err := c.Publish(t.Context(), sent); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Got(c.Publish(t.Context(), sent))(t)
 		if got, err := subscription.Next(t.Context()); err != nil || got.Value != sent.Value {
 			t.Fatalf("got %v, %v for %v", got.Value, err, sent.Value)
 		}

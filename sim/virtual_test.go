@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 var (
@@ -59,9 +61,7 @@ func playBeside(t *testing.T, name string, scenario *Scenario, seed uint64) {
 func TestBuiltinScenarios(t *testing.T) {
 	t.Parallel()
 	scenarios, err := Builtin()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	for _, scenario := range scenarios {
 		if *long || !slices.ContainsFunc(scenario.Steps, func(step Step) bool { return step.Do == "wait" && step.For > 3*time.Second }) {
 			playBeside(t, scenario.Name, scenario, *firstSeed)
@@ -77,9 +77,7 @@ func TestScenariosOfTheFirstReleaseReachTheirEnd(t *testing.T) {
 	}
 	for _, path := range paths {
 		scenario, err := Load(path)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		playBeside(t, scenario.Name, scenario, *firstSeed)
 	}
 }

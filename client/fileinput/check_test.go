@@ -9,13 +9,12 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/fileinput"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func checkEach(t *testing.T, input io.Reader, options fileinput.Options) (rows []string, err error) {
 	reader, err := fileinput.NewReader(input, options)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	count, err := reader.CheckEach(func(line int, checked client.Checked) {
 		rows = append(rows, describeRow(line, checked.Notification()))
 	})

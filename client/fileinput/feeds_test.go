@@ -15,6 +15,7 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/fileinput"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // asLines returns each notification as JSON, and each bad row as its line of a set-aside file.
@@ -26,9 +27,7 @@ func asLines(t *testing.T, text string, options fileinput.Options) (good, bad []
 		return err
 	}
 	found, _, err := read(strings.NewReader(text), options)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	for _, n := range found {
 		line, _ := n.MarshalJSON()
 		good = append(good, string(line))

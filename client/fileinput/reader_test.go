@@ -18,6 +18,7 @@ import (
 
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/client/fileinput"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 type (
@@ -199,9 +200,7 @@ func TestDeliveriesCanBePublishedAgain(t *testing.T) {
 			Sealed:     &client.Sealed{Ciphertext: []byte{1, 2}, Recipients: []string{"r"}},
 		}
 		line, err := json.Marshal(client.Delivery{Notification: want, Offset: 4, Time: time.Now(), Publisher: "p", Replayed: true})
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		line = append(line[:len(line)-1], `,"cursor":"c1_"}`...)
 		if got, _, err := read(bytes.NewReader(line), fileinput.Options{}); err != nil || !reflect.DeepEqual(got, []client.Notification{want}) {
 			t.Errorf("%s gave %+v, %v", line, got, err)

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/tocsin/tocsin/client/fileinput"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // These tests call the checks alone, so that a broken one opens no socket.
@@ -63,9 +64,7 @@ func TestOutputsRefuseWeakSettings(t *testing.T) {
 
 func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
 	var document struct{ Paths map[string]map[string]any }
-	if err := yaml.Unmarshal(openAPI, &document); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, yaml.Unmarshal(openAPI, &document))
 	var documented, served []string
 	for path, methods := range document.Paths {
 		for method := range methods {
@@ -73,9 +72,7 @@ func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
 		}
 	}
 	source, err := os.ReadFile("routes.go")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	for _, match := range regexp.MustCompile(`"((?:GET|POST) /[^"]*)"`).FindAllSubmatch(source, -1) {
 		// The console's own routes are no part of the API.
 		if !strings.Contains(string(match[1]), "/v1/console/") {

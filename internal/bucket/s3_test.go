@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func TestAListingCannotFillTheMemory(t *testing.T) {
@@ -18,9 +19,7 @@ func TestAListingCannotFillTheMemory(t *testing.T) {
 		}))
 		defer store.Close()
 		objects, err := Open(&peerapi.ArchiveAccess{Location: store.URL + "/history", AccessKey: "a", SecretKey: "s"})
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		return objects.List(t.Context(), "a/")
 	}
 	if objects, err := list("a/"+strings.Repeat("x", 1000), "a/b"); err != nil || len(objects) != 1 || objects[0].Name != "a/b" {
@@ -38,9 +37,7 @@ func TestAnObjectMayBeLargerThanAListing(t *testing.T) {
 	}))
 	defer store.Close()
 	objects, err := Open(&peerapi.ArchiveAccess{Location: store.URL + "/history", AccessKey: "a", SecretKey: "s"})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	if data, err := objects.Read(t.Context(), "a/b", 0, uint64(len(want))); err != nil || string(data) != want {
 		t.Fatalf("%d bytes: %v", len(data), err)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 var roster = &api.SignedRoster{Body: []byte("the next roster"), Signature: bytes.Repeat([]byte("signed, "), 8)}
@@ -17,9 +18,7 @@ var roster = &api.SignedRoster{Body: []byte("the next roster"), Signature: bytes
 func TestMoreThanFSharesOpenItAndLiesChangeNothing(t *testing.T) {
 	for _, members := range []int{4, 7} {
 		escrows, err := Seal(roster, members)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		for honest := range uint(1) << members {
 			shares := [][]byte{nil}
 			for i := range escrows {
@@ -36,9 +35,7 @@ func TestMoreThanFSharesOpenItAndLiesChangeNothing(t *testing.T) {
 
 func TestFSharesDoNotGiveTheKey(t *testing.T) {
 	escrows, err := Seal(roster, 7)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	// Two liars pass the roster off as one of four members, for which two shares would do.
 	sealed := proto.CloneOf(escrows[0].Roster)
 	sealed.ShareHashes = sealed.ShareHashes[:4]

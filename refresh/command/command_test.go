@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -114,9 +115,7 @@ func TestConformNamesTheBrokenRule(t *testing.T) {
 func script(t *testing.T, text string) *Cloud {
 	t.Helper()
 	c, err := New(Config{Run: []string{"sh", "-c", text, "driver"}, Dir: t.TempDir()}, cluster)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return c
 }
 
@@ -183,9 +182,7 @@ func TestSecretsReachOnlyTheProgram(t *testing.T) {
 	} {
 		c := script(t, text)
 		c.config.Secrets = map[string]string{"KEY": filepath.Join(c.config.Dir, "key")}
-		if err := os.WriteFile(c.config.Secrets["KEY"], []byte("hunter2\r\n"), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, os.WriteFile(c.config.Secrets["KEY"], []byte("hunter2\r\n"), 0o600))
 		_, err := c.Boot(t.Context(), spec)
 		if said := fmt.Sprint(err); strings.Count(said, "[secret]") != 2 || strings.Contains(said, "hunter2") ||
 			strings.Contains(said, base64.StdEncoding.EncodeToString(token)) {
@@ -205,16 +202,12 @@ func TestUserDataIsASecret(t *testing.T) {
 func TestAHungProgramIsEnded(t *testing.T) {
 	c := script(t, "sleep 600")
 	c.config.Timeout = 10 * time.Millisecond
-	if err := c.Delete(t.Context(), instance); err == nil || !strings.Contains(err.Error(), "sh delete: it took longer than 10ms") {
-		t.Error(err)
-	}
+	testkit.WantError(t, c.Delete(t.Context(), instance), "sh delete: it took longer than 10ms")
 }
 
 func TestANewSlotIsBootedWithItsAddress(t *testing.T) {
 	c := script(t, "cat >request; exit 1")
-	if err := c.Resize(t.Context(), []string{"a:1", "b:2", "c:3", "d:4", "e:5", "f:6", "g:7"}); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, c.Resize(t.Context(), []string{"a:1", "b:2", "c:3", "d:4", "e:5", "f:6", "g:7"}))
 	_, err := c.Boot(t.Context(), cloud.Spec{Broker: &peerapi.BrokerConfig{Slot: 7, Instance: instance}})
 	if asked, _ := os.ReadFile(filepath.Join(c.config.Dir, "request")); !strings.Contains(string(asked), `"public_address":"g:7"`) {
 		t.Errorf("%s (%v)", asked, err)

@@ -36,18 +36,14 @@ type lab struct {
 func newLab(t *testing.T, config Config, addresses ...string) lab {
 	dir := t.TempDir()
 	for name, text := range map[string]string{"ssh": fakeSSH, "program": "#!/bin/sh\nexec sleep 600\n", "known_hosts": ""} {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o700); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o700))
 	}
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	t.Setenv("LAB", dir)
 	config.Dir, config.Program, config.KnownHosts, config.RemoteDir = dir, filepath.Join(dir, "program"), filepath.Join(dir, "known_hosts"), "it's $HOME"
 	config.Timeout = defaultBootTimeout
 	c, err := New(config, &signing.Cluster{ID: signing.ClusterID{0xab}, Slots: addresses}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return lab{c, t, dir}
 }
 
@@ -162,9 +158,7 @@ func TestABoundHostIsWipedOnlyIfTheClusterCanSpareIt(t *testing.T) {
 	var listeners []net.Listener
 	for i := range 4 {
 		listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.%d:0", i+1))
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		defer listener.Close()
 		addresses, listeners = append(addresses, listener.Addr().String()), append(listeners, listener)
 	}

@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/internal/hook"
 	"github.com/tocsin/tocsin/refresh/schedule"
@@ -144,9 +145,7 @@ func (w *world) runFor(span time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), span)
 	defer cancel()
 	w.kill = cancel
-	if err := run(ctx, w.config, w.runHook); err != nil {
-		w.t.Fatal(err)
-	}
+	testkit.Check(w.t, run(ctx, w.config, w.runHook))
 }
 
 // settle stops the schedule and the meddling, and expects a whole service with nothing left over.
@@ -303,9 +302,7 @@ func TestALostOrOldJournalRemovesNobody(t *testing.T) {
 			t.Errorf("%v became %v", members, w.healthy())
 		}
 		w.config.Name = "other"
-		if err := Run(t.Context(), w.config); err == nil || !strings.Contains(err.Error(), "not that of a service named other") {
-			t.Error(err)
-		}
+		testkit.WantError(t, Run(t.Context(), w.config), "not that of a service named other")
 	})
 }
 

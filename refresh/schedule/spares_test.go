@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh/schedule"
 )
 
@@ -110,9 +111,7 @@ func TestOverlappingReplacementsKeepTheMaximumAge(t *testing.T) {
 		}
 		waves := (size + settings.Spares - 1) / settings.Spares
 		settings.MaxAge = time.Duration((waves+1)*each+random.IntN(20)) * time.Second
-		if err := settings.Validate(size); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, settings.Validate(size))
 		state := overlapping(size)
 		began, ends := make([]time.Time, size), make([]time.Time, size)
 		for range 400 {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh/cloud"
 )
 
@@ -39,9 +40,7 @@ func (r *recorder) List(context.Context) ([]cloud.Server, error) { return r.serv
 func TestASiteHasItsOwnNamesForImages(t *testing.T) {
 	a, b := new(recorder), new(recorder)
 	c, err := New([]Site{{Name: "a", Cloud: a, Slots: []int{1}}, {Name: "b", Cloud: b, Slots: []int{2}, Images: map[string]string{"debian": "img-7"}}}, 2)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	_, err = c.Boot(t.Context(), cloud.Spec{Broker: &peerapi.BrokerConfig{Instance: "x", Slot: 2}, Image: "debian", Zone: "north"})
 	if err != nil || len(a.servers) != 0 || b.servers[0].Image != "img-7" || b.servers[0].Zone != "north" {
 		t.Fatal(err, a.servers, b.servers)
@@ -64,9 +63,7 @@ func (r *recorder) Resume() error {
 func TestEverySiteIsResumedAndResized(t *testing.T) {
 	a, b := new(recorder), new(recorder)
 	c, err := New([]Site{{Name: "a", Cloud: a, Slots: []int{1, 2, 5}}, {Name: "b", Cloud: b, Slots: []int{3, 4, 6}}}, 4)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	if err := c.Resume(); err != nil || !a.resumed || !b.resumed {
 		t.Error(err, a, b)
 	}

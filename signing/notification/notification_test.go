@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func sample(t testing.TB, change func(*api.Notification)) []byte {
@@ -24,9 +25,7 @@ func sample(t testing.TB, change func(*api.Notification)) []byte {
 		change(n)
 	}
 	encoded, err := proto.Marshal(n)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return encoded
 }
 
@@ -93,9 +92,7 @@ func FuzzParseAgreesWithProtobuf(f *testing.F) {
 		}
 		_ = view.Validate()
 		var n api.Notification
-		if err := proto.Unmarshal(encoded, &n); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, proto.Unmarshal(encoded, &n))
 		const format = "%q %q %q %q %v %q %v"
 		ours := fmt.Sprintf(format, view.Service, view.Type, view.Subtype, view.ID, view.Occurred, view.Value.Text, view.Value.Number)
 		stock := fmt.Sprintf(format, n.Service, n.Type, n.Subtype, n.Id, n.GetOccurred(), n.GetText()+n.GetJson(), n.GetNumber())

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func setupOf(t testing.TB, settings string) Setup {
@@ -12,9 +14,7 @@ func setupOf(t testing.TB, settings string) Setup {
 	setup := Default()
 	for pair := range strings.FieldsSeq("horizon=2d runs=100 break-in=0 spare-reach=none " + settings) {
 		name, text, _ := strings.Cut(pair, "=")
-		if err := setup.Set(name, text); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, setup.Set(name, text))
 	}
 	return setup
 }
@@ -22,9 +22,7 @@ func setupOf(t testing.TB, settings string) Setup {
 func measured(t *testing.T, settings string) Result {
 	t.Helper()
 	result, err := Measure(t.Context(), setupOf(t, settings), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return result
 }
 

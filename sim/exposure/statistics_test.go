@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func TestASeedRepeatsOnAnyNumberOfProcessors(t *testing.T) {
@@ -19,9 +21,7 @@ func TestASeedRepeatsOnAnyNumberOfProcessors(t *testing.T) {
 	on := func(processors int) Result {
 		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(processors))
 		result, err := Measure(t.Context(), setup, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		return result
 	}
 	first := on(1)
@@ -38,9 +38,7 @@ func TestIntervalsCoverTheTruth(t *testing.T) {
 	// so windows within a run are far from independent.
 	setup := setupOf(t, "reach=image exploit-life=0 order=random interval=4h attack-every=2d horizon=4d runs=15000")
 	truth, err := Measure(t.Context(), setup, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	estimates := func(r Result) map[string]Estimate {
 		return map[string]Estimate{
 			"mean window": r.Window.Mean, "median window": r.Window.Median, "p95 window": r.Window.P95,
@@ -51,9 +49,7 @@ func TestIntervalsCoverTheTruth(t *testing.T) {
 	covered := map[string]int{}
 	for setup.Runs, setup.Seed = 40, 100; setup.Seed < 100+trials; setup.Seed++ {
 		result, err := Measure(t.Context(), setup, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		for name, e := range estimates(result) {
 			if want := estimates(truth)[name].Value; e.Low <= want && want <= e.High {
 				covered[name]++

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/sim/exposure"
 )
 
@@ -39,9 +40,7 @@ func collusion() Run {
 func written(t *testing.T, write func(io.Writer) error) string {
 	t.Helper()
 	var text strings.Builder
-	if err := write(&text); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, write(&text))
 	return text.String()
 }
 
@@ -49,9 +48,7 @@ func written(t *testing.T, write func(io.Writer) error) string {
 func plots(t *testing.T, d *Document) map[string]string {
 	t.Helper()
 	dir, files := t.TempDir(), map[string]string{}
-	if err := d.SaveSVG(dir); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, d.SaveSVG(dir))
 	paths, _ := filepath.Glob(filepath.Join(dir, "*"))
 	for _, path := range paths {
 		content, err := os.ReadFile(path)
@@ -76,13 +73,9 @@ func modelFindings(t *testing.T, target float64, values map[string][]string) exp
 	base := exposure.Default()
 	base.Seed, base.Runs, base.Horizon, base.AttackEvery = 42, 5, 6*time.Hour, time.Hour
 	setups, err := exposure.Sweep(base, values)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	findings, err := exposure.Study{Setups: setups, Target: target}.Run(t.Context(), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return findings
 }
 
@@ -128,9 +121,7 @@ func TestScenarioTextStaysText(t *testing.T) {
 		t.Errorf("%d plots are in the folder", len(files))
 	}
 	records, err := csv.NewReader(strings.NewReader(written(t, d.WriteCSV))).ReadAll()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	if name := records[1][slices.Index(records[0], "scenario")]; name[0] != '\'' {
 		t.Errorf("a spreadsheet would run %q", name)
 	}

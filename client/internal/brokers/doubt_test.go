@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -71,9 +72,7 @@ func onNetwork(t *testing.T, test func(*testing.T, *network)) {
 			n.wires = append(n.wires, &wire{Conn: conn})
 			return n.wires[len(n.wires)-1], err
 		})})
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		defer time.Sleep(time.Minute)
 		defer n.Close()
 		n.Cluster.Slots, n.credentials = []string{"a:1", "b:1", "c:1", "d:1"}, insecure.NewCredentials()
@@ -89,9 +88,7 @@ func onNetwork(t *testing.T, test func(*testing.T, *network)) {
 
 func (n *network) at(slot int) *Connection {
 	connection, err := n.Connection(slot)
-	if err != nil {
-		n.t.Fatal(err)
-	}
+	testkit.Check(n.t, err)
 	return connection
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/brokers/brokerstest"
 	"github.com/tocsin/tocsin/client/internal/tally"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -25,9 +26,7 @@ func staleFeed(t *testing.T) (f *Feed, echo func(slot int, count uint64, replayi
 		l := &link{slot: slot, cancel: func() {}, voucher: new(tally.Voucher)}
 		f.links[slot] = l
 		f.tally.Join(l.voucher, 1, false)
-		if err := f.absorb(l, nil, &api.Vouch{Count: count, Digest: seed.Digest[:], Nonce: l.newNonce(time.Now())}, replaying); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, f.absorb(l, nil, &api.Vouch{Count: count, Digest: seed.Digest[:], Nonce: l.newNonce(time.Now())}, replaying))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/brokers/brokerstest"
 	"github.com/tocsin/tocsin/client/internal/tally"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -15,13 +16,9 @@ func TestOnlyAFreshAuthenticRepeatCountsInARollCall(t *testing.T) {
 	c, seed := &Hub{Set: set, StaleAfter: time.Minute}, signing.NewChain(nil, nil)
 	newSession := func() *signing.Session {
 		share, err := signing.NewShare()
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		session, _, err := roster.AnswerAttach(1, nil, share.PublicKey().Bytes())
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		return session
 	}
 	session, asked := newSession(), newChallenge(time.Now())

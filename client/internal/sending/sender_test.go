@@ -10,6 +10,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/brokers/brokerstest"
 	"github.com/tocsin/tocsin/client/internal/failure"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -58,9 +59,7 @@ func TestAReceiptForTheVersionWithoutWorkIsAccepted(t *testing.T) {
 		t.Fatal("it was not signed again", end)
 	}
 	record, err := failure.Marshal(&api.Record{Body: unpaid.Wire.Body, Signature: unpaid.Wire.Signature})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	root := sha256.Sum256(append([]byte{0}, record...))
 	certificate := &api.Quorum{RosterHash: roster.Hash[:], Size: 1, Root: root[:]}
 	for i, key := range keys {

@@ -10,6 +10,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/store"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -21,16 +22,12 @@ func sampleBlock(t testing.TB, alter func(*api.Request)) []byte {
 		request, err := signing.SignRequest(signing.KeyFromSeed([32]byte{}), &api.RequestBody{
 			Cluster: make([]byte, 16), Generation: 1, Stream: make([]byte, 16), Sequence: sequence + 1, Action: &api.RequestBody_Publish{Publish: publish},
 		}, items, 0)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		requests = append(requests, request)
 	}
 	alter(requests[2].Wire)
 	block, err := EncodeBlock(time.Unix(0, 7), requests)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return block
 }
 

@@ -92,9 +92,7 @@ func (r *rig) start(t *testing.T, roster signing.Roster, timeout time.Duration, 
 		t.Cleanup(func() { _ = r.store.Close() })
 	}
 	log, err := r.store.OpenLog()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	roster.Members = []signing.Member{{Slot: 1}, {Slot: 2}, {Slot: 3}, {Slot: 4}}
 	peer := rigPeer{rig: r}
 	config := Config{Roster: &roster, FirstLeader: roster.Leader, OnlyLeader: roster.SingleLeader, Eager: r.eager, Slot: 1, Log: log, Applied: applied, Peers: []peerapi.PeerClient{2: peer, 3: peer, 4: peer}, Timeout: timeout, Host: r}
@@ -275,9 +273,7 @@ func TestAFollowerCannotHaveTheLogResent(t *testing.T) {
 	})
 	lying.Store(true)
 	began := time.Now()
-	if _, err := r.Propose([]byte("block")); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Got(r.Propose([]byte("block")))(t)
 	r.until("it has been refused", func() bool { return refusals.Load() > 15 })
 	if allowed := 3 * (10 + time.Since(began).Milliseconds()); rewound.Load() || refusals.Load() > allowed {
 		t.Fatalf("rewound: %v; %d refusals where pacing allows %d", rewound.Load(), refusals.Load(), allowed)

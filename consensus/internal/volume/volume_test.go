@@ -15,6 +15,7 @@ import (
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/store"
 	"github.com/tocsin/tocsin/internal/bucket"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -33,9 +34,7 @@ func build(t testing.TB, itemBytes int, bounds ...uint64) (volumes []*peerapi.Vo
 			b.Add(record, &api.Record{}, []store.Tag{{byte(i % 3)}})
 		}
 		volume, data, err := b.Encode()
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		volumes, objects = append(volumes, volume), withRest{objects, Name(signing.ClusterID{}, volume), data}
 	}
 	return volumes, objects, ledger.Tree()

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc/credentials"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // A patientConn counts its writes, and waits for its reader for ever.
@@ -30,13 +32,9 @@ func (c *patientConn) SetWriteDeadline(time.Time) error { return nil }
 
 func gatheringPair(t *testing.T) (writer net.Conn, below *patientConn, reader *tls.Conn) {
 	public, private, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	certificate, err := x509.CreateCertificate(rand.Reader, new(x509.Certificate), new(x509.Certificate), public, private)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	near, far := net.Pipe()
 	t.Cleanup(func() { far.Close() })
 	below = &patientConn{Conn: near}
@@ -45,9 +43,7 @@ func gatheringPair(t *testing.T) (writer net.Conn, below *patientConn, reader *t
 	})
 	go reader.Handshake() //nolint:errcheck // The other side reports a failure.
 	writer, _, err = gathering{credentials.NewTLS(&tls.Config{InsecureSkipVerify: true})}.ClientHandshake(t.Context(), "peer", below)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return writer, below, reader
 }
 
@@ -70,9 +66,7 @@ func TestCloseBreaksOffAWriteThatNobodyReads(t *testing.T) {
 		_, err := writer.Write(make([]byte, 8*recordBytes))
 		failed <- err
 	}()
-	if _, err := reader.NetConn().Read(make([]byte, 1)); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Got(reader.NetConn().Read(make([]byte, 1)))(t)
 	go writer.Close()
 	select {
 	case err := <-failed:

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/feed"
 	"github.com/tocsin/tocsin/node/internal/ledgertest"
 	"github.com/tocsin/tocsin/node/internal/state"
@@ -137,9 +138,7 @@ func (h *history) events(t *testing.T) (events []event) {
 		}
 		for i, item := range state.NewItems(entry) {
 			e := event{new(api.Notification), uint64(len(events) + 1), entry.Record.Time, h.Cursor(entry.Index), entry.Record.Outcome.Principal, false}
-			if err := proto.Unmarshal(item[signing.SaltSize:], e.Notification); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, proto.Unmarshal(item[signing.SaltSize:], e.Notification))
 			if e.Type == "ServiceChange" {
 				alarms[e.Service] = e.GetNumber() > 1
 			}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/feed"
 	"github.com/tocsin/tocsin/node/internal/ledgertest"
 	"github.com/tocsin/tocsin/node/internal/state"
@@ -27,9 +28,7 @@ func TestUsageShowsWhatRefusedRequestsLeaveInTheLedger(t *testing.T) {
 	rows := func(asker string) (rows []feed.Refusals) {
 		record := l.Must(l.As(asker).Subscribe(query))
 		host := newHost(l)
-		if err := host.run(signed(l, record)); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, host.run(signed(l, record)))
 		for _, output := range host.outputs[:len(host.outputs)-1] {
 			row, n := feed.Refusals{}, new(api.Notification)
 			if proto.Unmarshal(output.Notification, n) != nil || json.Unmarshal([]byte(n.GetJson()), &row) != nil {

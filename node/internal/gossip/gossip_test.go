@@ -43,9 +43,7 @@ func newRoster(t *testing.T, size int) *signing.Roster {
 	roster := new(signing.Roster)
 	for slot := 1; slot <= size; slot++ {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		defer listener.Close()
 		address := fmt.Sprint("127.0.0.1:", listener.Addr().(*net.TCPAddr).Port-1)
 		roster.Members = append(roster.Members, signing.Member{Slot: slot, Instance: fmt.Sprint("broker-", slot), PeerAddress: address})
@@ -55,9 +53,7 @@ func newRoster(t *testing.T, size int) *signing.Roster {
 
 func supervise(t *testing.T, roster *signing.Roster, slot int, child string, logger *slog.Logger) (s *Supervisor, stop func()) {
 	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	member := roster.Member(slot)
 	s = NewSupervisor(Config{Command: []string{self, child}, Instance: member.Instance, PeerListen: member.PeerAddress, Slot: slot, Logger: logger})
 	ctx, cancel := context.WithCancel(t.Context())

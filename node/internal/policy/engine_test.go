@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/signing/notification"
 )
@@ -24,9 +25,7 @@ func stateWith(t testing.TB, text string) *policy.State {
 
 func viewOf(t testing.TB, n *api.Notification) *notification.View {
 	view := new(notification.View)
-	if err := view.Parse(eventOf(t, "", n).Notification); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, view.Parse(eventOf(t, "", n).Notification))
 	return view
 }
 

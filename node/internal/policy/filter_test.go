@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/policy"
 )
 
@@ -34,9 +35,7 @@ func sample() *api.Notification {
 
 func eventOf(t testing.TB, channel string, n *api.Notification) *policy.Event {
 	data, err := proto.Marshal(n)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return &policy.Event{Position: policy.Position{Record: 9}, Time: int64(2 * time.Hour), Channel: channel, Publisher: "ann", Notification: data}
 }
 

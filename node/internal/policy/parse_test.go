@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/policy"
 )
 
@@ -100,9 +101,7 @@ func examplePolicies(t testing.TB) (texts []string) {
 	paths, _ := filepath.Glob("../../../docs/examples/*/policy.yaml")
 	for _, path := range paths {
 		text, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		texts = append(texts, string(text))
 	}
 	if len(texts) < 4 {

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/signing/notification"
 )
@@ -83,9 +84,7 @@ func (d dice) history(t *rapid.T, length int) (modelLedger, *policy.State) {
 		accepted := true
 		for _, event := range record.batch {
 			var view notification.View
-			if err := view.Parse(event.encode(t)); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, view.Parse(event.encode(t)))
 			if gate != nil {
 				refusal = gate.Check(&view)
 			}
@@ -133,17 +132,13 @@ func (d dice) follow(t *rapid.T, ledger modelLedger, whole *policy.State, follow
 
 func snapshot(t rapid.TB, state *policy.State) []byte {
 	data, err := state.Snapshot()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return data
 }
 
 func restored(t rapid.TB, state *policy.State) *policy.State {
 	fresh := policy.NewState()
-	if err := fresh.Restore(snapshot(t, state)); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, fresh.Restore(snapshot(t, state)))
 	return fresh
 }
 
@@ -177,9 +172,7 @@ func (l modelLedger) event(t *rapid.T, at policy.Position) *policy.Event {
 func (e modelEvent) encode(t rapid.TB) []byte {
 	n := &api.Notification{Type: e["type"], Service: e["service"], Value: &api.Notification_Text{Text: e["value"]}, Attributes: e.attributes()}
 	data, err := proto.Marshal(n)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return data
 }
 
@@ -196,9 +189,7 @@ func (e modelEvent) attributes() (attributes []*api.Attribute) {
 
 func decode(t rapid.TB, delivery policy.Delivery) modelEvent {
 	var n api.Notification
-	if err := proto.Unmarshal(delivery.Notification, &n); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, proto.Unmarshal(delivery.Notification, &n))
 	e := modelEvent{"type": n.Type, "service": n.Service, "value": n.GetText(), "publisher": delivery.Publisher}
 	for _, attribute := range n.Attributes {
 		if e[attribute.Name] = attribute.GetText(); e[attribute.Name] == "" {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -45,9 +46,7 @@ func TestAConnectionHasOnePlaceInEachQueue(t *testing.T) {
 func TestAConditionThatWaitsForAWorkerDoesNotHoldUpItsCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, hog := &Service{workers: newSeats(1, 1)}, newConnection(credentials.TLSInfo{}, nil)
-		if err := s.takeWorker(t.Context(), hog, slowLane); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, s.takeWorker(t.Context(), hog, slowLane))
 		out, passed := newOutbox(t.Context()), make(chan string, 2)
 		for _, where := range []string{"e.value >", "e.value > 5"} {
 			subscribe := &api.RequestBody_Subscribe{Subscribe: &api.Subscribe{Subscription: &api.Subscription{Where: where}}}

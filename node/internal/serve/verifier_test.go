@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -19,9 +20,7 @@ func TestRequestsVerifiedTogetherEachGetTheirOwnVerdict(t *testing.T) {
 	var requests []*signing.Request
 	for sequence := uint64(1); sequence <= 2*fullGroup; sequence++ {
 		request, err := signing.SignRequest(key, &api.RequestBody{Cluster: cluster[:], Generation: 1, Stream: stream[:], Sequence: sequence}, nil, 0)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		if sequence%7 == 0 {
 			request.Wire.Signature[40] ^= 1
 		}

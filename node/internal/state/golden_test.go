@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/ledgertest"
 	"github.com/tocsin/tocsin/node/internal/state"
 )
@@ -122,14 +123,10 @@ func TestVerdictsKeepTheirBytes(t *testing.T) {
 	for semantics := uint32(state.Semantics1); semantics <= state.Semantics; semantics++ {
 		path, got := fmt.Sprintf("testdata/verdicts-%d.txt", semantics), verdictsUnder(t, semantics)
 		if uint32(*writeGolden) == semantics {
-			if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, os.WriteFile(path, []byte(got), 0o644))
 		}
 		golden, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		want := strings.Split(string(golden), "\n")
 		for i, line := range strings.Split(got, "\n") {
 			if i >= len(want) || line != want[i] {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/ledgertest"
 	"github.com/tocsin/tocsin/signing"
 )
@@ -44,12 +45,8 @@ func FuzzRestore(f *testing.F) {
 			return
 		}
 		first, err := machine.Snapshot()
-		if err != nil {
-			t.Fatal(err)
-		}
-		if err := machine.Restore(first); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
+		testkit.Check(t, machine.Restore(first))
 		if second, err := machine.Snapshot(); err != nil || !bytes.Equal(first, second) {
 			t.Fatalf("a snapshot changed on its way through a machine: %v", err)
 		}
@@ -81,9 +78,7 @@ func BenchmarkDurables(b *testing.B) {
 		b.Run("snapshot and hash/"+strconv.Itoa(count), func(b *testing.B) {
 			for b.Loop() {
 				snapshot, err := l.Machine.Snapshot()
-				if err != nil {
-					b.Fatal(err)
-				}
+				testkit.Check(b, err)
 				sha256.Sum256(snapshot)
 			}
 			b.ReportMetric(float64(len(l.Snapshots[checkpoint])), "state-bytes")

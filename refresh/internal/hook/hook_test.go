@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func shell(script string) Call {
@@ -47,14 +49,10 @@ const hang = `sleep 600 >"$PIPE" & wait`
 
 func awaitDeath(t *testing.T, start func(pipe string), end func()) {
 	pipe := filepath.Join(t.TempDir(), "pipe")
-	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, syscall.Mkfifo(pipe, 0o600))
 	start(pipe)
 	reader, err := os.Open(pipe)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	defer reader.Close()
 	end()
 	_ = reader.SetDeadline(time.Now().Add(2 * time.Minute)) // Not every system has deadlines on pipes.
@@ -89,9 +87,7 @@ func TestChildrenEndWithTheCaller(t *testing.T) {
 	caller := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 	awaitDeath(t, func(pipe string) {
 		caller.Env = append(os.Environ(), "PIPE="+pipe)
-		if err := caller.Start(); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, caller.Start())
 	}, func() {
 		_ = caller.Process.Kill()
 		_ = caller.Wait()

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func sample() *State {
@@ -19,9 +21,7 @@ func sample() *State {
 
 func TestDamageIsNeverMisread(t *testing.T) {
 	text, err := encode(sample())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	if state, err := decode(text); err != nil || !reflect.DeepEqual(state, sample()) {
 		t.Fatalf("a sound journal is read as %+v (%v)", state, err)
 	}
@@ -42,13 +42,9 @@ func TestDamageIsNeverMisread(t *testing.T) {
 
 func TestEvidenceSurvivesATornLine(t *testing.T) {
 	journal, _, err := Open(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	defer journal.Close()
-	if err := os.WriteFile(filepath.Join(journal.dir, proofsFile), []byte("{\"kind\":\"proof\",\"epoch\":1}\n{\"kind\":\"pro"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, os.WriteFile(filepath.Join(journal.dir, proofsFile), []byte("{\"kind\":\"proof\",\"epoch\":1}\n{\"kind\":\"pro"), 0o600))
 	for epoch, kind := range []string{2: "silence", 3: KindProof} {
 		if kind == "" {
 			continue
@@ -56,9 +52,7 @@ func TestEvidenceSurvivesATornLine(t *testing.T) {
 		if recent, err := journal.Recent(10); err != nil || len(recent) != epoch-1 {
 			t.Fatalf("before epoch %d the evidence is %+v (%v)", epoch, recent, err)
 		}
-		if err := journal.Record(Evidence{Kind: kind, Epoch: uint64(epoch)}); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, journal.Record(Evidence{Kind: kind, Epoch: uint64(epoch)}))
 	}
 	if recent, err := journal.Recent(2); err != nil || len(recent) != 2 || recent[0].Epoch != 2 || recent[1].Epoch != 3 {
 		t.Errorf("the last two are %+v (%v)", recent, err)

@@ -9,23 +9,21 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func listen(t *testing.T, h *Host) net.Listener {
 	t.Helper()
 	l, err := h.Listen("service:1")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return l
 }
 
 func connect(t *testing.T, from *Host, to net.Listener) (caller, callee net.Conn) {
 	t.Helper()
 	caller, err := from.Dial(t.Context(), "service:1")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	if callee, err = to.Accept(); err != nil {
 		t.Fatal(err)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 const eventStart = `{"specversion":"1.0","id":"1","source":"/café","type":"com.example.a"`
@@ -94,9 +95,7 @@ func TestAlerts(t *testing.T) {
 	const start = "2026-01-31T10:00:00Z"
 	read := func(label string, alerts ...string) []client.Notification {
 		got, _, err := Alertmanager([]byte(`{"status":"firing","alerts":[`+strings.Join(alerts, ",")+`]}`), label)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		return got
 	}
 	firing, resolved := read("", alertText("", "/a", start))[0], read("", alertText("resolved", "/a", start))[0]

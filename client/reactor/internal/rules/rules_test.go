@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 const sample = `version: 1
@@ -33,9 +34,7 @@ rules:
 
 func TestTheSubscriptionFollowsFromThePlans(t *testing.T) {
 	file, err := Parse("r.yaml", []byte(sample))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	if got := file.Query().Where; got != `e.type in ["ThreatLevelChange"] && e.service in ["m2","m\"1"]` {
 		t.Error(got)
 	}
@@ -126,9 +125,7 @@ const process = `<?xml version="1.0" encoding="ISO-8859-1"?>
 func TestServiceTasksAnswerToTheirIDsAndLabels(t *testing.T) {
 	dir := t.TempDir()
 	load := func(bpmn string) (*File, error) {
-		if err := os.WriteFile(filepath.Join(dir, "p.bpmn"), []byte(bpmn), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, os.WriteFile(filepath.Join(dir, "p.bpmn"), []byte(bpmn), 0o600))
 		return Parse(filepath.Join(dir, "r.yaml"), []byte(strings.NewReplacer(
 			"tasks: [weather, map]", "bpmn: p.bpmn", "weather:", "Météo:", "map:", "Draw the map:", "task: map", "task: Activity_2").Replace(sample)))
 	}

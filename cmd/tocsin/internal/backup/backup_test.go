@@ -10,18 +10,15 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
 func TestAnEndlessCopyIsGivenUp(t *testing.T) {
 	root, err := signing.NewRoot(time.Now())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	cluster, err := root.Cluster([]string{"127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3", "127.0.0.1:4"})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	dir, taken := t.TempDir(), 0
 	_, err = Write(t.Context(), cluster, filepath.Join(dir, "backup"), func(_ context.Context, w io.Writer) error {
 		_, err := io.WriteString(w, "tocsin archive 1\n")

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/setup"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 // Test clusters keep below the ports that systems give to outgoing connections.
@@ -67,9 +68,7 @@ func Binary(t testing.TB) string {
 	}
 	t.Helper()
 	path, err := build()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return path
 }
 
@@ -77,9 +76,7 @@ func Binary(t testing.TB) string {
 func Ports(t testing.TB) int {
 	t.Helper()
 	dir, err := sharedDir()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	for first := lowestPort; first < highestPort; first += setup.DevPorts {
 		held, err := lock(filepath.Join(dir, fmt.Sprintf("ports-%d.lock", first)), syscall.LOCK_EX|syscall.LOCK_NB)
 		if err != nil {

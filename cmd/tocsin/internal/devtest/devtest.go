@@ -26,6 +26,7 @@ import (
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/setup"
 	"github.com/tocsin/tocsin/internal/health"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -195,13 +196,9 @@ func (c *Cluster) Client(keyFile string) *client.Client {
 	if err == nil && keyFile != "" {
 		options.Key, err = signing.LoadKey(keyFile)
 	}
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Check(c.t, err)
 	connection, err := client.New(cluster, options)
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Check(c.t, err)
 	c.t.Cleanup(func() { connection.Close() })
 	return connection
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 const doomedVariable = "DEVTEST_DOOMED"
@@ -20,27 +22,19 @@ func TestKilledTestBinaryLeavesNoProcessAndSharedNoPorts(t *testing.T) {
 		c.startWatchdog()
 		member := exec.Command("sleep", "600")
 		member.Stdout, member.SysProcAttr = os.Stdout, &syscall.SysProcAttr{Setpgid: true, Pgid: c.group}
-		if err := member.Start(); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, member.Start())
 		fmt.Println(c.Port)
 		time.Sleep(Patience)
 		return
 	}
 	output, input, err := os.Pipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	defer output.Close()
 	doomed := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name())
 	doomed.Env, doomed.Stdout = append(os.Environ(), doomedVariable+"="+t.TempDir()), input
-	if err := errors.Join(doomed.Start(), input.Close(), output.SetReadDeadline(time.Now().Add(Patience))); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, errors.Join(doomed.Start(), input.Close(), output.SetReadDeadline(time.Now().Add(Patience))))
 	var taken int
-	if _, err := fmt.Fscanln(bufio.NewReader(output), &taken); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Got(fmt.Fscanln(bufio.NewReader(output), &taken))(t)
 	if Ports(t) == taken {
 		t.Errorf("two processes have the ports from %d", taken)
 	}

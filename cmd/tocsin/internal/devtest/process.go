@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/setup"
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/local"
@@ -29,9 +30,7 @@ func (c *Cluster) startWatchdog() {
 	if err == nil {
 		err = watchdog.Start()
 	}
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Check(c.t, err)
 	c.group = watchdog.Process.Pid
 	c.t.Cleanup(func() {
 		input.Close()
@@ -65,15 +64,11 @@ type Process struct {
 func (c *Cluster) Spawn(args ...string) *Process {
 	c.t.Helper()
 	log, err := os.CreateTemp(filepath.Dir(c.Dir), args[0]+"-*.log")
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Check(c.t, err)
 	defer log.Close()
 	p := &Process{c.Command(context.Background(), args...), log.Name(), make(chan struct{})}
 	p.command.Stdout, p.command.Stderr = log, log
-	if err := p.command.Start(); err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Check(c.t, p.command.Start())
 	c.logs = append(c.logs, p.log)
 	go func() {
 		_ = p.command.Wait()
@@ -109,13 +104,9 @@ func (p *Process) End(signal os.Signal) int {
 func (c *Cluster) Servers() []cloud.Server {
 	c.t.Helper()
 	processes, err := local.New(local.Config{Dir: filepath.Join(c.Dir, setup.DevBrokersDir), Port: c.Port})
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Check(c.t, err)
 	servers, err := processes.List(context.Background())
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Check(c.t, err)
 	return servers
 }
 
@@ -147,9 +138,7 @@ func (c *Cluster) Signal(slot int, signal syscall.Signal) {
 	if server.PID == 0 {
 		c.t.Fatalf("the broker in slot %d does not run", slot)
 	}
-	if err := syscall.Kill(server.PID, signal); err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Check(c.t, syscall.Kill(server.PID, signal))
 }
 
 // KillBroker is `kill -9` of the broker in a slot, and waits. Unless the refresher is killed first, it replaces the broker.

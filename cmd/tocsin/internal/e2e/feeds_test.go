@@ -26,9 +26,7 @@ func (f feedFolder) path(name string) string { return filepath.Join(f.dir, name)
 
 func (f feedFolder) write(name, text string) string {
 	f.t.Helper()
-	if err := os.WriteFile(f.path(name), []byte(text), 0o600); err != nil {
-		f.t.Fatal(err)
-	}
+	storageCheck(f.t, os.WriteFile(f.path(name), []byte(text), 0o600))
 	return f.path(name)
 }
 
@@ -156,9 +154,7 @@ func TestFeedsOnTheCommandLine(t *testing.T) {
 		spawnGateway(t, c, "--seal-key", f.path("key"), "--config",
 			f.write("gateway.yaml", fmt.Sprintf("version: 1\nwebhooks: {name: pager, service: private, url: %q, body: .value}", sink.URL)))
 		response, err := http.Post(sealing+"/v1/notifications", "text/csv", strings.NewReader("service,type,value\nprivate,ContextChange,poison\nprivate,ContextChange,secret\n"))
-		if err != nil {
-			t.Fatal(err)
-		}
+		storageCheck(t, err)
 		response.Body.Close()
 		sink.await(t, c, "secret")
 		if stored := c.MustRun("latest", "--service", "private"); !strings.Contains(stored, "value=sealed") {

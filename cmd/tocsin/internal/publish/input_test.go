@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/client/fileinput"
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 func TestRowsAreReadOnceIfTheyFitAndOtherwiseAgain(t *testing.T) {
@@ -25,24 +26,16 @@ func TestRowsAreReadOnceIfTheyFitAndOtherwiseAgain(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "rows.csv")
 		write := func(text string) {
-			if err := os.WriteFile(path, []byte(text+test.bad), 0o600); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, os.WriteFile(path, []byte(text+test.bad), 0o600))
 		}
 		write(text)
 		file, err := os.Open(path)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		var out, notes strings.Builder
 		in := &Input{close: file.Close}
-		if err := in.check(t.Context(), Source{FromLine: 13, SetAside: path + ".bad", Notes: &notes}, file, fileinput.Options{}, test.room); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, in.check(t.Context(), Source{FromLine: 13, SetAside: path + ".bad", Notes: &notes}, file, fileinput.Options{}, test.room))
 		write(strings.ReplaceAll(text, "first", "again"))
-		if err := errors.Join(in.Print(&out), in.Close()); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, errors.Join(in.Print(&out), in.Close()))
 		if want := strings.Repeat(`{"service":"a","type":"ContextChange","value":"`+test.want+"\"}\n", rows-10); out.String() != want {
 			t.Errorf("%s: %d bytes in place of %d, from %.80s", name, out.Len(), len(want), &out)
 		}
@@ -54,15 +47,11 @@ func TestRowsAreReadOnceIfTheyFitAndOtherwiseAgain(t *testing.T) {
 
 func TestAnInterruptEndsTheKeptRows(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "rows.csv")
-	if err := os.WriteFile(path, []byte("service,type,value\na,b,c\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, os.WriteFile(path, []byte("service,type,value\na,b,c\n"), 0o600))
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	in, err := Open(ctx, Source{File: path, Notes: io.Discard}, fileinput.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	defer in.Close()
 	interrupt()
 	if _, err := in.next(); !errors.Is(err, context.Canceled) {

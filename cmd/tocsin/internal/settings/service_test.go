@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/tocsin/tocsin/internal/testkit"
 )
 
 const service = `version: 1
@@ -42,9 +44,7 @@ func TestServiceFiles(t *testing.T) {
 		{"[a, b, c]", "[a]", "site a: hosts: 2 slots need"},
 	} {
 		for name, text := range map[string]string{"start.sh": "#!/bin/sh\r\nserve\r\n", "s.yaml": strings.ReplaceAll(service, change[0], change[1])} {
-			if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 		}
 		file, err := LoadService(filepath.Join(dir, "s.yaml"))
 		if err == nil {
@@ -61,9 +61,7 @@ func TestServiceFiles(t *testing.T) {
 
 func TestEveryServiceSettingIsDocumented(t *testing.T) {
 	page, err := os.ReadFile("../../../../docs/renew.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[Service]()) {
 		if name := field.Tag.Get("yaml"); !strings.Contains(string(page), "`"+name) {
 			t.Errorf("the manual does not mention %s", name)

@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/local"
 	"github.com/tocsin/tocsin/refresh/schedule"
@@ -37,9 +38,7 @@ cloud:
 func load(t *testing.T, dir, text string) (*File, error) {
 	t.Helper()
 	path := filepath.Join(dir, "refresher.yaml")
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, os.WriteFile(path, []byte(text), 0o600))
 	return Load(path)
 }
 
@@ -90,9 +89,7 @@ func TestMistakesAreNamed(t *testing.T) {
 
 func TestEverySettingIsDocumented(t *testing.T) {
 	page, err := os.ReadFile("../../../../docs/refresher.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	var check func(prefix string, section reflect.Type)
 	check = func(prefix string, section reflect.Type) {
 		for _, field := range reflect.VisibleFields(section) {

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/node/internal/policy"
 	"github.com/tocsin/tocsin/node/internal/policy/policytest"
 )
@@ -34,9 +35,7 @@ tests:
 
 func run(t *testing.T, tests string) ([]policytest.Result, error) {
 	compiled, err := policy.Parse(rules)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return policytest.Run(compiled, tests)
 }
 

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/internal/wait"
 )
 
@@ -63,9 +64,7 @@ func Start(t testing.TB, options Options) *Hypervisor {
 			t.Fatalf("the slot at %s is not on loopback", address)
 		}
 		r, err := newRoute(public)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		t.Cleanup(r.close)
 		h.routes[public.Addr().String()] = r
 	}
