@@ -20,6 +20,8 @@ func TestChromiumLiarsAndFailingBrokers(t *testing.T) {
 	b.Open(s.URL())
 	b.AwaitTexts("#pulse", "Live")
 
+	// The refresher reads a feed too, and could find the liar out and replace it before the page does.
+	s.cluster.StopRefresher()
 	s.cluster.Compromise(2, fault.Tamper())
 	// Only as the source is a liar sure to be named, and each load of the page draws the source anew.
 	for i := 0; b.Eval(`document.getElementById("lied").hidden`) == "true"; i++ {
@@ -35,6 +37,7 @@ func TestChromiumLiarsAndFailingBrokers(t *testing.T) {
 	b.look("liar")
 
 	t.Log("the cluster screen leads with the verdict, and keeps a trace of a leader that died")
+	s.cluster.StartRefresher()
 	s.cluster.Refresh(2)
 	b.view("cluster")
 	b.AwaitTexts("#verdict-word, #slots .badge", "Healthy|Healthy|Healthy|Healthy|Healthy")
