@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/sim/internal/simnet"
@@ -28,14 +29,14 @@ type arena struct {
 	accused    map[int]int
 }
 
-func newArena(t *testing.T) *arena {
+func newArena(t *testing.T, principals ...*api.Principal) *arena {
 	t.Cleanup(func() { time.Sleep(time.Hour) })
 	a := &arena{t: t, views: map[uint64]bool{}, objections: map[string]int{}, accused: map[int]int{}}
 	config := world.Config{Jitter: 200 * time.Microsecond, Timeouts: refresh.Timeouts{Election: electionTimeout}}
 	for slot := range 4 {
 		config.Slots = append(config.Slots, fmt.Sprint("127.0.0.1:", slot+1))
 	}
-	a.Cluster = start(t, Options{Logger: slog.New(listener{slog.DiscardHandler, a})}, config)
+	a.Cluster = start(t, Options{Principals: principals, Logger: slog.New(listener{slog.DiscardHandler, a})}, config)
 	a.host = a.world.Network.Host("client", simnet.Link{})
 	return a
 }
@@ -86,7 +87,10 @@ func alert(number int) client.Notification {
 
 // measure publishes every 25 ms, and returns the median and the longest delay until delivery.
 func (a *arena) measure(what string, span time.Duration) (median, longest time.Duration) {
-	const pause = 25 * time.Millisecond
+	return a.measureEvery(what, span, 25*time.Millisecond)
+}
+
+func (a *arena) measureEvery(what string, span, pause time.Duration) (median, longest time.Duration) {
 	c := a.Client(a.PublisherKey)
 	defer c.Close()
 	ctx, cancel := context.WithTimeout(a.t.Context(), span+time.Minute)
