@@ -130,7 +130,8 @@ func (o *ordering) vet(block ledger.Block, flaw error, term uint64) bool {
 	switch {
 	case flaw != nil:
 		o.blame(author, fmt.Sprintf("block %d: %v", block.RaftIndex, flaw))
-	case lead < -maxBlockAge && term == o.sequencer.Term() && o.keepsUp():
+	// A view has one leader in all its terms, so an earlier term excuses nothing there.
+	case lead < -maxBlockAge && (o.roster.HasViews() || term == o.sequencer.Term()) && o.keepsUp():
 		// A slow machine could explain it, so it is a complaint only where members cannot change their own leader.
 		if o.roster.HasViews() {
 			o.object(agreement.Slow)
