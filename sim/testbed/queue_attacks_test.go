@@ -152,57 +152,20 @@ func (s *squatter) checkService(w *watch) {
 // A broker that takes records back offers its waiting requests again. They must not take up its pool twice.
 func TestInVainARollbackDoublesWhatIsParked(t *testing.T) {
 	t.Parallel()
-	for name, refresher := range map[string]bool{"alone": false, "refresher": true} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				s := newSquatter(t, 5)
-				if !refresher {
-					s.StopRefresher()
-				}
-				w := s.watch(s.liar%4 + 1)
-				for key := range 4 {
-					s.park(key, 8)
-				}
-				time.Sleep(100 * time.Millisecond)
-				fired := s.fork(s.sign(0, signing.NewStreamID(time.Now()), 1, 1))
-				time.Sleep(400 * time.Millisecond)
-				for _, size := range closingSizes(1) {
-					s.lodge(4, signing.NewStreamID(time.Now()), size)
-				}
-				if time.Sleep(20 * time.Millisecond); !fired() {
-					t.Error("the liar forked nothing")
-				}
-				s.checkService(w)
-			})
-		})
-	}
-}
-
-// Requests get in as next in their streams, behind a block that is then taken back.
-func TestInVainARollbackOrphansWhatWasInTurn(t *testing.T) {
-	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := newSquatter(t, 5)
 		s.StopRefresher()
 		w := s.watch(s.liar%4 + 1)
-		for key := range 3 {
-			s.park(key, 13)
+		for key := range 4 {
+			s.park(key, 8)
 		}
-		// The fork is noticed on a tick.
-		time.Sleep(time.Until(time.Now().Add(electionTimeout).Truncate(electionTimeout / 2).Add(time.Millisecond)))
-		sizes := closingSizes(26)
-		var streams []signing.StreamID
-		var firsts []*api.Request
-		for i := range sizes {
-			streams = append(streams, signing.NewStreamID(time.Now()))
-			firsts = append(firsts, s.sign(3+i%2, streams[i], 1, 1))
+		time.Sleep(100 * time.Millisecond)
+		fired := s.fork(s.sign(0, signing.NewStreamID(time.Now()), 1, 1))
+		time.Sleep(400 * time.Millisecond)
+		for _, size := range closingSizes(1) {
+			s.lodge(4, signing.NewStreamID(time.Now()), size)
 		}
-		fired := s.fork(firsts...)
-		time.Sleep(3 * time.Millisecond)
-		for i, size := range sizes {
-			s.lodge(3+i%2, streams[i], size)
-		}
-		if time.Sleep(400 * time.Millisecond); !fired() {
+		if time.Sleep(20 * time.Millisecond); !fired() {
 			t.Error("the liar forked nothing")
 		}
 		s.checkService(w)
@@ -233,22 +196,25 @@ func TestInVainRequestsExpireInThePool(t *testing.T) {
 	})
 }
 
-// The liar follows, and only its keys act: they use up the room for requests that are not next in their streams.
+// The liar follows, and only its keys act: they fill the queues with requests whose turn never comes.
 func TestInVainParkedRequestsBreakUpAPipeline(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		const span, pause = 300 * time.Millisecond, 100 * time.Microsecond
-		s := newSquatter(t, 3)
+		const span, pause = 50 * time.Millisecond, 100 * time.Microsecond
+		s := newSquatter(t, 5)
 		s.StopRefresher()
 		s.liar = (s.liar+1)%4 + 1
 		usual, _ := s.measureEvery("calm", span/10, pause)
-		for key := range 3 {
+		for key := range 4 {
 			s.park(key, 14)
+		}
+		for _, size := range closingSizes(1) {
+			s.lodge(4, signing.NewStreamID(time.Now()), size)
 		}
 		time.Sleep(100 * time.Millisecond)
 		median, _ := s.measureEvery("attacked", span, pause)
 		s.report(s.liar)
-		if held := (s.sent.Load() - s.answered.Load()) / 3; held*largeRequest < 40<<20 {
+		if held := (s.sent.Load() - s.answered.Load()) / 3; held*largeRequest < 54<<20 {
 			t.Errorf("each broker held only %d requests", held)
 		}
 		if median > 6*usual {

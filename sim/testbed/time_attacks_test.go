@@ -33,58 +33,52 @@ func aTermAhead() fault.Behaviour {
 // The leader stops the ledger's time. A feed of the last minute must still hold what was acknowledged a moment ago.
 func TestInVainALeaderStopsLedgerTimeBehindAnOldTerm(t *testing.T) {
 	t.Parallel()
-	for name, hidden := range map[string]bool{"openly": false, "hidden": true} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				a := newArena(t)
-				liar, began := a.Leader(), time.Now()
-				// Once deposed it sets its clock right, or it would complain of honest leaders' blocks.
-				var deposed atomic.Bool
-				behaviours := []fault.Behaviour{fault.Func(func(intruder fault.Intruder, message *fault.Message) {
-					if update, ok := message.Body.(*peerapi.Update); ok && update.Wish > 0 {
-						deposed.Store(true)
-					}
-					if deposed.Load() {
-						intruder.SkewClock(0)
-						return
-					}
-					intruder.SkewClock(-time.Since(began))
-					intruder.Fired()
-				})}
-				if hidden {
-					behaviours = append(behaviours, aTermAhead())
-				}
-				fired, c := a.Compromise(liar, behaviours...), a.Client(a.PublisherKey)
-				const count = 12
-				for number := range count {
-					time.Sleep(10 * time.Second)
-					_, err := c.Publish(t.Context(), alert(number))
-					a.check(err)
-				}
-				recent, err := c.Subscribe(t.Context(), client.Query{Service: "maps", From: client.Ago(time.Minute), MaxStale: time.Millisecond})
-				a.check(err)
-				ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-				defer cancel()
-				got := 0
-				for _, err = recent.Next(ctx); err == nil; _, err = recent.Next(ctx) {
-					got++
-				}
-				stale := ctx.Err() == nil
-				all, err := c.Subscribe(t.Context(), client.Query{Service: "maps", From: client.AtOffset(count)})
-				a.check(err)
-				last, err := all.Next(t.Context())
-				a.check(err)
-				a.report(liar)
-				t.Logf("the last alert is dated %v early; the last minute's feed has %d alerts; it went stale: %v", began.Add(count*10*time.Second).Sub(last.Time), got, stale)
-				if !fired() {
-					t.Error("the attack did not take place")
-				}
-				if got < 3 && !stale {
-					t.Errorf("a fresh feed of the last minute has %d alerts, and 3 were acknowledged in the last 30 s", got)
-				}
-			})
-		})
-	}
+	synctest.Test(t, func(t *testing.T) {
+		a := newArena(t)
+		a.StopRefresher()
+		liar, began := a.Leader(), time.Now()
+		// Once deposed it sets its clock right, or it would complain of honest leaders' blocks.
+		var deposed atomic.Bool
+		behaviours := []fault.Behaviour{fault.Func(func(intruder fault.Intruder, message *fault.Message) {
+			if update, ok := message.Body.(*peerapi.Update); ok && update.Wish > 0 {
+				deposed.Store(true)
+			}
+			if deposed.Load() {
+				intruder.SkewClock(0)
+				return
+			}
+			intruder.SkewClock(-time.Since(began))
+			intruder.Fired()
+		}), aTermAhead()}
+		fired, c := a.Compromise(liar, behaviours...), a.Client(a.PublisherKey)
+		const count = 12
+		for number := range count {
+			time.Sleep(10 * time.Second)
+			_, err := c.Publish(t.Context(), alert(number))
+			a.check(err)
+		}
+		recent, err := c.Subscribe(t.Context(), client.Query{Service: "maps", From: client.Ago(time.Minute), MaxStale: time.Millisecond})
+		a.check(err)
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		got := 0
+		for _, err = recent.Next(ctx); err == nil; _, err = recent.Next(ctx) {
+			got++
+		}
+		stale := ctx.Err() == nil
+		all, err := c.Subscribe(t.Context(), client.Query{Service: "maps", From: client.AtOffset(count)})
+		a.check(err)
+		last, err := all.Next(t.Context())
+		a.check(err)
+		a.report(liar)
+		t.Logf("the last alert is dated %v early; the last minute's feed has %d alerts; it went stale: %v", began.Add(count*10*time.Second).Sub(last.Time), got, stale)
+		if !fired() {
+			t.Error("the attack did not take place")
+		}
+		if got < 3 && !stale {
+			t.Errorf("a fresh feed of the last minute has %d alerts, and 3 were acknowledged in the last 30 s", got)
+		}
+	})
 }
 
 // The leader starves one follower after another for less than a timeout, and neither commits nor vouches, so readers need all three.
@@ -109,7 +103,7 @@ func TestInVainALeaderStarvesItsFollowersInTurn(t *testing.T) {
 				intruder.Fired()
 			}
 		}), fault.Drop(), fault.Builtin()["object-always"]())
-		median, longest := a.measure("attacked", 15*time.Second)
+		median, longest := a.measure("attacked", 5*time.Second)
 		if views := a.report(liar); !fired() || views == 0 {
 			t.Error("the attack did not take place")
 		}

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"container/list"
 	"maps"
 	"strings"
 	"sync"
@@ -17,8 +18,8 @@ import (
 const (
 	// maxWaitingBytes is one principal's share of a broker's queue, so that a flood leaves room for others.
 	maxWaitingBytes = 16 << 20
-	// maxAheadBytes keeps requests whose forerunners may never come from filling the replica's queue of 64 MiB.
-	maxAheadBytes = 40 << 20
+	// maxQueueBytes is for all principals together. It stays below the replica's 64 MiB, which would turn away whoever came last.
+	maxQueueBytes = 56 << 20
 	// requestOverhead is what a waiting request counts for beside its size.
 	requestOverhead = 4 << 10
 	maxReaders      = 20_000
@@ -71,6 +72,8 @@ func (a *allowance) debt(now time.Time, limits policy.Limits) time.Duration {
 type account struct {
 	allowance
 	waitingBytes, readers int
+	// line holds its waiting requests. The last is the first to give up its room.
+	line list.List
 }
 
 type accounts struct {
@@ -116,9 +119,6 @@ func (a *accounts) admit(current *state.State, principal string, request *signin
 	if account.waitingBytes >= room {
 		return deferral(DeferBusy, busyRetry, "this principal has too many requests waiting")
 	}
-	if progress == state.Ahead && a.waitingBytes >= maxAheadBytes {
-		return deferral(DeferBusy, busyRetry, "this broker takes only the next request of each stream at the moment")
-	}
 	if limited && progress != state.Recorded {
 		if debt := account.debt(now, limits); debt > 0 {
 			return deferral(DeferRateLimited, debt, "this principal has used up the rate that the policy gives it")
@@ -130,11 +130,53 @@ func (a *accounts) admit(current *state.State, principal string, request *signin
 	return nil
 }
 
-func (a *accounts) release(principal string, request *signing.Request) {
+// lineUp takes an admitted request, and returns those that must leave the queue for it, which may include itself.
+//
+// Whoever holds the most gives way. No test of a request could do instead: one that looks as if it could be ordered may
+// not be after a rollback, and a faulty leader can order its own keys' requests just as fast as they bring new ones.
+func (a *accounts) lineUp(waiting *waitingRequest, progress state.Progress) (displaced []*waitingRequest) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.of(principal).waitingBytes -= requestOverhead + request.Size()
-	a.waitingBytes -= requestOverhead + request.Size()
+	switch line := &a.of(waiting.principal).line; {
+	case waiting.released:
+	case progress == state.InTurn:
+		waiting.inLine = line.PushFront(waiting)
+	default:
+		waiting.inLine = line.PushBack(waiting)
+	}
+	for a.waitingBytes > maxQueueBytes {
+		var largest *account
+		for _, account := range a.byName {
+			if account.line.Len() > 0 && (largest == nil || account.waitingBytes > largest.waitingBytes) {
+				largest = account
+			}
+		}
+		if largest == nil {
+			break
+		}
+		last := largest.line.Back().Value.(*waitingRequest)
+		a.releaseLocked(last)
+		displaced = append(displaced, last)
+	}
+	return displaced
+}
+
+func (a *accounts) release(waiting *waitingRequest) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.releaseLocked(waiting)
+}
+
+func (a *accounts) releaseLocked(waiting *waitingRequest) {
+	if waiting.released {
+		return
+	}
+	account := a.of(waiting.principal)
+	if waiting.released = true; waiting.inLine != nil {
+		account.line.Remove(waiting.inLine)
+	}
+	account.waitingBytes -= requestOverhead + waiting.Size()
+	a.waitingBytes -= requestOverhead + waiting.Size()
 }
 
 func (a *accounts) charge(current *state.State, principal string, request *signing.Request, now time.Time) {

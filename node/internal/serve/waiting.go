@@ -2,6 +2,7 @@ package serve
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"slices"
@@ -41,6 +42,12 @@ type waitingRequest struct {
 	outboxes []*outbox
 	// searching is set while the archive is being searched for its record.
 	searching atomic.Bool
+	// withdraw ends its latest offer.
+	withdraw atomic.Pointer[context.CancelFunc]
+
+	// The lock of the accounts guards these.
+	inLine   *list.Element
+	released bool
 }
 
 type waitingRequests struct {
@@ -124,6 +131,12 @@ func (s *Service) enqueue(request *signing.Request, principal string, progress s
 	waiting := &waitingRequest{Request: request, principal: principal, since: now, outboxes: []*outbox{out}}
 	waiting.ctx, waiting.cancel = context.WithCancel(context.Background())
 	s.waiting.add(waiting)
+	for _, displaced := range s.accounts.lineUp(waiting, progress) {
+		s.finish(displaced, answer{deferral: deferral(DeferBusy, busyRetry, "this broker's queue is full, and this principal has the most in it")})
+	}
+	if waiting.ctx.Err() != nil {
+		return nil
+	}
 	// The state is read again: the review after a rollback misses a request that was not yet waiting.
 	if s.Machine.State().Progress(request, now) != state.Recorded {
 		s.offer(waiting)
@@ -134,8 +147,13 @@ func (s *Service) enqueue(request *signing.Request, principal string, progress s
 	return nil
 }
 
+// offer replaces any earlier offer of the request, which would take up the replica's pool a second time.
 func (s *Service) offer(waiting *waitingRequest) {
-	if err := s.Replica.Submit(waiting.ctx, waiting.Request); errors.Is(err, consensus.ErrBusy) {
+	ctx, withdraw := context.WithCancel(waiting.ctx)
+	if earlier := waiting.withdraw.Swap(&withdraw); earlier != nil {
+		(*earlier)()
+	}
+	if err := s.Replica.Submit(ctx, waiting.Request); errors.Is(err, consensus.ErrBusy) {
 		s.finish(waiting, answer{deferral: deferral(DeferBusy, busyRetry, "%v", err)})
 	} else if err != nil {
 		s.finish(waiting, answer{deferral: deferral(DeferUnavailable, unavailableRetry, "%v", err)})
@@ -163,7 +181,7 @@ func (s *Service) answerAll(removed []*waitingRequest, a answer) {
 			out.put(a)
 		}
 		waiting.cancel()
-		s.accounts.release(waiting.principal, waiting.Request)
+		s.accounts.release(waiting)
 	}
 }
 
