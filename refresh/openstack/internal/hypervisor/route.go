@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/tocsin/tocsin/internal/wait"
 )
 
 // A target is where a floating IP leads. The zero value is nowhere.
@@ -81,24 +84,32 @@ func (r *route) silenceLocked() int {
 	return count
 }
 
+// admit returns where the route leads, and follows the flow from then on, unless that is nowhere.
+func (r *route) admit(f *flow) (address string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.target.address != "" {
+		r.flows[f] = true
+	}
+	return r.target.address
+}
+
 func (r *route) carry(ctx context.Context, client net.Conn) {
 	defer client.Close()
 	defer context.AfterFunc(ctx, func() { client.Close() })()
 	f := new(flow)
-	r.mu.Lock()
-	address := r.target.address
-	r.flows[f] = true
-	r.mu.Unlock()
+	address := r.admit(f)
+	// On a real network the client would repeat its first packet until the address led somewhere.
+	for ; address == ""; address = r.admit(f) {
+		if !wait.Sleep(ctx, 100*time.Millisecond) {
+			return
+		}
+	}
 	defer func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.flows, f)
 	}()
-	if address == "" {
-		f.silent.Store(true)
-		f.pass(io.Discard, client)
-		return
-	}
 	server, err := net.Dial("tcp", net.JoinHostPort(address, strconv.Itoa(int(r.port))))
 	if err != nil {
 		return
