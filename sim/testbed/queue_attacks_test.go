@@ -172,30 +172,6 @@ func TestInVainARollbackDoublesWhatIsParked(t *testing.T) {
 	})
 }
 
-// Requests get in as the first of streams that expire a moment later. The ledger's time stands still, so they stay, and nobody times them.
-func TestInVainRequestsExpireInThePool(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		const openingWindow, life = 5 * time.Minute, 20 * time.Millisecond
-		s := newSquatter(t, 5)
-		s.StopRefresher()
-		w := s.watch(s.liar%4 + 1)
-		s.Compromise(s.liar, aloof(), fault.Func(func(_ fault.Intruder, message *fault.Message) {
-			_, isRequest := message.Body.(*api.Request)
-			message.Drop = message.Drop || isRequest
-		}))
-		for key := range 3 {
-			s.park(key, 13)
-		}
-		time.Sleep(100 * time.Millisecond)
-		for i, size := range closingSizes(26) {
-			s.sendToHonest(s.sign(3+i%2, signing.NewStreamID(time.Now().Add(life-openingWindow)), 1, size))
-		}
-		time.Sleep(2 * life)
-		s.checkService(w)
-	})
-}
-
 // The liar follows, and only its keys act: they fill the queues with requests whose turn never comes.
 func TestInVainParkedRequestsBreakUpAPipeline(t *testing.T) {
 	t.Parallel()

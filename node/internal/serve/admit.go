@@ -14,8 +14,12 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
-// filterCheckBytes stands for the goroutine of a request that waits to have its condition compiled.
-const filterCheckBytes = 8 << 10
+const (
+	// filterCheckBytes stands for the goroutine of a request that waits to have its condition compiled.
+	filterCheckBytes = 8 << 10
+	// clockMargin covers the way to the leader, and how far its clock may differ.
+	clockMargin = 5 * time.Second
+)
 
 // admit sees to it that the outbox gets exactly one answer for each request.
 func (s *Service) admit(ctx context.Context, wires []*api.Request, out *outbox) {
@@ -130,8 +134,16 @@ func (s *Service) judge(request *signing.Request) (principal string, progress st
 		final = deferred(streamExpired())
 	case progress == state.Early:
 		final = deferred(deferral(DeferClock, time.Second, "the stream was created more than %v after the cluster's time", state.OpeningWindow))
+	case progress == state.InTurn && view.Leader != s.Slot && s.turnDependsOnClock(current, request):
+		// A follower times the leader on what it takes, and the leader may rightly find this one too early or too late.
+		final = deferred(deferral(DeferClock, time.Second, "the stream is within %v of being too old or too new, so only the leader takes this request", clockMargin))
 	}
 	return principal, progress, final
+}
+
+func (s *Service) turnDependsOnClock(current *state.State, request *signing.Request) bool {
+	now := s.Now()
+	return current.Progress(request, now.Add(-clockMargin)) == state.Early || current.Progress(request, now.Add(clockMargin)) == state.Expired
 }
 
 func recordErased() *api.Deferral {
