@@ -18,7 +18,7 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of TestSchedules")
 	seeds     = flag.Uint64("seeds", 1, "how many random schedules, and how many of twins, TestSchedules plays")
 	span      = flag.Duration("for", time.Second, "how long the faults of each go on")
-	long      = flag.Bool("long", false, "also play the built-in scenarios that wait out long spans")
+	long      = flag.Bool("long", false, "also play the scenarios that wait out long spans, or flood the brokers")
 	soakSpan  = flag.Duration("soak", 15*time.Second, "how much virtual time the soak takes")
 )
 
@@ -58,12 +58,16 @@ func playBeside(t *testing.T, name string, scenario *Scenario, seed uint64) {
 	})
 }
 
+func isCostly(step Step) bool {
+	return step.Do == "abuse" || (step.Do == "wait" || step.Do == "intrude") && step.For > 3*time.Second
+}
+
 func TestBuiltinScenarios(t *testing.T) {
 	t.Parallel()
 	scenarios, err := Builtin()
 	testkit.Check(t, err)
 	for _, scenario := range scenarios {
-		if *long || !slices.ContainsFunc(scenario.Steps, func(step Step) bool { return step.Do == "wait" && step.For > 3*time.Second }) {
+		if *long || !slices.ContainsFunc(scenario.Steps, isCostly) {
 			playBeside(t, scenario.Name, scenario, *firstSeed)
 		}
 	}
@@ -78,7 +82,10 @@ func TestScenariosOfTheFirstReleaseReachTheirEnd(t *testing.T) {
 	for _, path := range paths {
 		scenario, err := Load(path)
 		testkit.Check(t, err)
-		playBeside(t, scenario.Name, scenario, *firstSeed)
+		// A leader that censors loses only its office, so this one waits until the schedule deletes it.
+		if *long || scenario.Name != "leader-censors" {
+			playBeside(t, scenario.Name, scenario, *firstSeed)
+		}
 	}
 }
 
