@@ -52,7 +52,8 @@ type debt struct {
 
 type paceState struct {
 	sync, block average
-	roundTrip   time.Duration
+	// roundTrip allows for the slowest follower, which may be a liar. quorumTrip does not.
+	roundTrip, quorumTrip time.Duration
 	// Each of these times is 0 while it does not apply.
 	syncingSince, workingSince time.Duration
 	// idleSince is when its last work ended.
@@ -163,12 +164,14 @@ func (m *Member) weighRoundTrips() {
 		}
 		return min(uint64(p.roundTrip), unknown)
 	})
-	m.pace.roundTrip = time.Duration(max(ofAll, ofFollowers))
+	m.pace.roundTrip, m.pace.quorumTrip = time.Duration(max(ofAll, ofFollowers)), time.Duration(ofAll)
 }
 
-func (m *Member) allowance() time.Duration {
+func (m *Member) allowance() time.Duration { return m.allowanceFor(m.pace.roundTrip) }
+
+func (m *Member) allowanceFor(roundTrip time.Duration) time.Duration {
 	p := &m.pace
-	honest := allowedRoundTrips*p.roundTrip + allowedSyncs*time.Duration(p.sync) + allowedBlocks*m.blockWork() + leastAllowance
+	honest := allowedRoundTrips*roundTrip + allowedSyncs*time.Duration(p.sync) + allowedBlocks*m.blockWork() + leastAllowance
 	return honest << p.doublings
 }
 
@@ -176,7 +179,7 @@ func (m *Member) allowance() time.Duration {
 func (m *Member) grace() time.Duration { return min(m.allowance(), m.Timeout/2) }
 
 func (m *Member) span(timeouts time.Duration) time.Duration {
-	return timeouts*m.Timeout + spanAllowances*m.allowance()
+	return timeouts*m.Timeout + spanAllowances*m.allowanceFor(m.pace.quorumTrip)
 }
 
 func (m *Member) hasServed(timeouts time.Duration) bool {
@@ -274,6 +277,9 @@ func (m *Member) watchLeader() {
 	case m.decided.withdrawn() && m.inView():
 		// It may have restarted since it objected.
 		m.object(Forking)
+	case m.inView() && m.view.held.Size != 0 && m.view.held.Size <= m.stored.Spent:
+		// The view began below its reach, so it cannot vote, and every quorum needs a liar. The next one starts beyond it.
+		m.object(NotStarted)
 	case m.forgers[leader]:
 		m.object(Misbehaving)
 	case m.decided.Target != m.decided.Running.View && m.now-m.change.began > m.span(1):

@@ -116,6 +116,28 @@ func TestTheAllowanceCoversTheSlowestFollowerUntilItLeads(t *testing.T) {
 	}
 }
 
+func TestAFollowersDistanceLengthensNoSpan(t *testing.T) {
+	b := newIdleBench()
+	b.pass(10 * timeout)
+	for slot, trip := range map[int]time.Duration{1: time.Millisecond, 2: timeout, 3: time.Millisecond} {
+		b.hear(slot, &peerapi.Update{Echo: int64(b.now - trip)})
+	}
+	if want := timeout + spanAllowances*(allowedRoundTrips*time.Millisecond+leastAllowance); b.span(1) != want {
+		t.Errorf("a span is %v, not %v", b.span(1), want)
+	}
+}
+
+func TestAMemberThatCannotVoteInAViewObjects(t *testing.T) {
+	b := newIdleBench()
+	b.hold(5)
+	b.hear(2, &peerapi.Update{Started: b.started(1, ours(1))})
+	b.sync()
+	b.certifyUpTo(2)
+	if b.pass(timeout / 2); b.Objection(1) != NotStarted {
+		t.Errorf("its objection is %q", b.Objection(1))
+	}
+}
+
 // strikeLeaders finds so many leaders slow, one after another.
 func (b *bench) strikeLeaders(count int) {
 	for range count {
