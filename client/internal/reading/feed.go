@@ -33,6 +33,7 @@ const (
 	mostLagDoublings = 3
 	slowSourceMemory = time.Minute
 	// Outputs take longer to send than vouches, so a source is forgiven the time that they would take at this rate.
+	// That covers only the wait for those outputs, or it could pay for late alerts with bulk of its own.
 	sourceBytesPerSecond = 16 << 20
 )
 
@@ -80,9 +81,9 @@ type Feed struct {
 	// behind is when the source began to trail, or zero. Delays before excused are not its fault.
 	behind, excused time.Time
 	swapped         time.Time
-	// lateness adds up how far the source has trailed, as of charged.
-	lateness time.Duration
-	charged  time.Time
+	// lateness adds up how far the source has trailed, as of charged. unforgiven is what that was after the last outputs.
+	lateness, unforgiven time.Duration
+	charged              time.Time
 	// slowSources counts those that were swapped for their lateness, the last at slowSourceAt.
 	slowSources  int
 	slowSourceAt time.Time
@@ -189,7 +190,7 @@ func (f *Feed) nominate(after int) (ok bool) {
 		if f.source != nil {
 			f.drop(f.source)
 		}
-		f.nominee, f.behind, f.excused, f.lateness = l.slot, time.Time{}, time.Now(), 0
+		f.nominee, f.behind, f.excused, f.lateness, f.unforgiven = l.slot, time.Time{}, time.Now(), 0, 0
 		l.promoted = true
 		f.drop(l)
 		return true
@@ -211,6 +212,7 @@ func about(kind string, v *tally.Voucher, detail string) Notice {
 // settle acts on whatever the latest reply has decided.
 func (f *Feed) settle() {
 	verdict := f.tally.Settle()
+	before := f.readyBytes
 	f.release(verdict.Released)
 	for _, l := range f.links {
 		l.confirm(f.tally.Verified().Count)
@@ -241,7 +243,7 @@ func (f *Feed) settle() {
 	if s := f.source; s != nil && s.voucher != nil && (verdict.Contradicted || f.liars[s.slot] == s.voucher.Member.TLSKey) && f.nominate(s.slot) {
 		return
 	}
-	if f.chargeSource(time.Now()) && f.nominate(f.source.slot) {
+	if f.chargeSource(time.Now(), f.readyBytes-before) && f.nominate(f.source.slot) {
 		f.slowSources, f.slowSourceAt = min(f.slowSources+1, mostLagDoublings), time.Now()
 		return
 	}
@@ -259,7 +261,6 @@ func (f *Feed) release(outputs []tally.Output) {
 		return
 	}
 	var last Output
-	before := f.readyBytes
 	for i, released := range outputs {
 		if released.End {
 			_ = last.Parse(released.Raw) // linkOutputs has parsed it before.
@@ -275,7 +276,7 @@ func (f *Feed) release(outputs []tally.Output) {
 		f.cursor.Generation = f.plan.Generation
 		f.ready, f.readyCount = append(f.ready, outputs), f.readyCount+len(outputs)
 	}
-	f.progress, f.lateness = time.Now(), max(0, f.lateness-time.Duration(f.readyBytes-before)*time.Second/sourceBytesPerSecond)
+	f.progress = time.Now()
 	wait.Signal(f.readable)
 	f.drained.Broadcast()
 }
@@ -283,18 +284,22 @@ func (f *Feed) release(outputs []tally.Output) {
 // readerIsSlow reports whether the feed waits for its reader, which is no broker's fault.
 func (f *Feed) readerIsSlow() bool { return f.readyBytes > maxReadyBytes }
 
-// chargeSource reports whether the source has trailed for too long in all.
-func (f *Feed) chargeSource(now time.Time) bool {
+// chargeSource takes the bytes that were just released, and reports whether the source has trailed for too long in all.
+func (f *Feed) chargeSource(now time.Time, released int) bool {
 	since := wait.Later(wait.Later(f.behind.Add(usualLag), f.charged), wait.Later(f.excused, f.readerBack))
-	if f.charged = now; f.behind.IsZero() || f.source == nil || f.readerIsSlow() {
-		return false
+	trails := !f.behind.IsZero() && f.source != nil && !f.readerIsSlow()
+	if f.charged = now; trails {
+		// One long delay is left to swapLaggard, which tells the reader of it.
+		f.lateness += min(max(now.Sub(since), 0), minLagAllowed/2)
+	}
+	if released > 0 {
+		f.lateness = max(f.unforgiven, f.lateness-time.Duration(released)*time.Second/sourceBytesPerSecond)
+		f.unforgiven = f.lateness
 	}
 	if now.Sub(f.slowSourceAt) > slowSourceMemory {
 		f.slowSources, f.slowSourceAt = f.slowSources/2, now
 	}
-	// One long delay is left to swapLaggard, which tells the reader of it.
-	f.lateness += min(max(now.Sub(since), 0), minLagAllowed/2)
-	return f.lateness > minLagAllowed<<f.slowSources
+	return trails && f.lateness > minLagAllowed<<f.slowSources
 }
 
 // swapDue returns when the source will have trailed for too long, or zero.

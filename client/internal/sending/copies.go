@@ -23,7 +23,7 @@ const (
 	sampleEvery          = 100 * time.Millisecond
 	sampleBytesPerSecond = 1 << 20
 	// The others are compared with those over each comparisonSpan. If they took half as long
-	// again and leastGain more, all are copied for suspicionSpan, up to allBytesPerSecond.
+	// again and leastGain more, on average or in most cases, all are copied for suspicionSpan, up to allBytesPerSecond.
 	comparisonSpan    = 500 * time.Millisecond
 	leastGain         = 500 * time.Microsecond
 	suspicionSpan     = 10 * time.Second
@@ -45,10 +45,11 @@ type copies struct {
 	nextOverdue time.Time
 	// copied is how long copied requests have lately taken.
 	copied time.Duration
-	// The others since comparisonStart took alone in all.
+	// The others since comparisonStart took alone in all. lateCount of them took too long, which quick ones must not pay for.
 	comparisonStart time.Time
 	alone           time.Duration
 	aloneCount      int
+	lateCount       int
 }
 
 // copyCost counts a small request for the work of checking its signature, which a copy brings about twice more.
@@ -103,11 +104,15 @@ func (c *copies) observe(took time.Duration, copied bool, now time.Time) {
 		c.comparisonStart = now.Add(-took)
 	}
 	c.alone, c.aloneCount = c.alone+took, c.aloneCount+1
+	allowed := c.copied*3/2 + leastGain
+	if took > allowed {
+		c.lateCount++
+	}
 	if now.Sub(c.comparisonStart) >= comparisonSpan {
-		if c.alone/time.Duration(c.aloneCount) > c.copied*3/2+leastGain {
+		if c.alone/time.Duration(c.aloneCount) > allowed || 2*c.lateCount > c.aloneCount {
 			c.suspectUntil = now.Add(suspicionSpan)
 		}
-		c.alone, c.aloneCount = 0, 0
+		c.alone, c.aloneCount, c.lateCount = 0, 0, 0
 	}
 }
 
