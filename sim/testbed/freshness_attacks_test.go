@@ -150,3 +150,56 @@ func TestInVainALiarKeepsUpAppearances(t *testing.T) {
 		}
 	})
 }
+
+// The leader acknowledges with a private certificate and hides the alert as the source. Then the honest brokers lose power.
+func TestInVainALiarHidesAnAlertAcrossAPowerCut(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		a := newArena(t)
+		a.StopRefresher()
+		liar := a.Leader()
+		var hidden atomic.Int64
+		fired := a.Compromise(liar, fault.Builtin()["private-certificates"](), fault.Func(func(intruder fault.Intruder, message *fault.Message) {
+			switch body := message.Body.(type) {
+			case *api.Outputs:
+				intruder.Fired()
+				hidden.Add(int64(len(body.Outputs)))
+				body.Outputs = nil
+			case *peerapi.Update:
+				if message.Outgoing {
+					body.Lock, body.Answer = nil, nil
+				}
+			}
+		}))
+		w, c := a.watch(liar), a.Client(a.PublisherKey)
+		time.Sleep(time.Second)
+		_, err := c.Publish(t.Context(), alert(1))
+		a.check(err)
+		acknowledged := time.Now()
+		starved, first, second := liar%4+1, (liar+1)%4+1, (liar+2)%4+1
+		a.Crash(first)
+		a.Crash(second)
+		a.Crash(starved)
+		a.Restart(starved)
+		a.Restart(first)
+		var passed time.Duration
+		observe := func(span time.Duration) {
+			for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(2 * time.Millisecond) {
+				if !w.stale.Load() && w.delivered.Load() == 0 {
+					passed = time.Since(acknowledged)
+				}
+			}
+		}
+		observe(3 * time.Second)
+		t.Logf("with one broker still down: delivered %d, stale %v", w.delivered.Load(), w.stale.Load())
+		a.Restart(second)
+		observe(3 * time.Second)
+		t.Logf("hidden %d, delivered %d, stale %v, last fresh without it %v after the receipt", hidden.Load(), w.delivered.Load(), w.stale.Load(), passed)
+		if !fired() || hidden.Load() == 0 {
+			t.Error("the attack did not take place")
+		}
+		if passed > staleAfter*4/3 || w.delivered.Load() != 1 || w.stale.Load() {
+			t.Error("the feed passed for fresh without the alert, or did not recover")
+		}
+	})
+}

@@ -289,8 +289,12 @@ func (f *Feed) chargeSource(now time.Time, released int) bool {
 	since := wait.Later(wait.Later(f.behind.Add(usualLag), f.charged), wait.Later(f.excused, f.readerBack))
 	trails := !f.behind.IsZero() && f.source != nil && !f.readerIsSlow()
 	if f.charged = now; trails {
-		// One long delay is left to swapLaggard, which tells the reader of it.
-		f.lateness += min(max(now.Sub(since), 0), minLagAllowed/2)
+		waited := max(now.Sub(since), 0)
+		if released == 0 {
+			// While one long delay lasts it is left to swapLaggard, which tells the reader of it.
+			waited = min(waited, minLagAllowed/2)
+		}
+		f.lateness += waited
 	}
 	if released > 0 {
 		f.lateness = max(f.unforgiven, f.lateness-time.Duration(released)*time.Second/sourceBytesPerSecond)
