@@ -118,9 +118,8 @@ func (b *blinker) Intercept(intruder Intruder, message *Message) {
 // Run sends heartbeats of its own, so that no follower rests through its turn.
 func (b *blinker) Run(ctx context.Context, intruder Intruder) {
 	for ; ctx.Err() == nil; intruder.Sleep(blinkHeartbeat) {
-		// The behaviour outlives a restart, after which the broker has seen no roster yet.
-		if heartbeat, roster := b.last.Load(), intruder.Roster(); heartbeat != nil && roster != nil {
-			for _, member := range roster.Members {
+		if heartbeat := b.last.Load(); heartbeat != nil {
+			for _, member := range intruder.Roster().Members {
 				sendAppend(ctx, intruder, member.Slot, heartbeat)
 			}
 		}

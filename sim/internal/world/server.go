@@ -54,6 +54,7 @@ type Server struct {
 	implants             []*tap.Implant
 	life                 *life
 	boots                int
+	lastTap              *tap.Tap
 	quarantined, removed bool
 }
 
@@ -90,6 +91,11 @@ func (s *Server) startOn(network *simnet.Network) error {
 	})
 	s.boots++
 	wiretap.Boot = s.boots
+	// Behaviours outlive a restart, and the broker speaks before it can be asked for its roster.
+	if s.lastTap != nil && s.lastTap.Roster() != nil {
+		wiretap.Learn(s.lastTap.Roster().Signed)
+	}
+	s.lastTap = wiretap
 	for _, implant := range s.implants {
 		wiretap.Insert(implant)
 	}
