@@ -159,6 +159,8 @@ func (b *broker) checkObjection() {
 	b.note("%v objects to view %d as %s", b, view, cause)
 	switch {
 	case b.faulty.has(leader) || b.calm.handingOver || b.judge.successor != nil:
+	case cause == agreement.NotStarted && b.promise.Running.View == view && b.promise.Running.First <= b.promise.Spent:
+		// The leader heard of this broker's reach too late, so the broker cannot vote. leaderChanged bounds how often that may be.
 	case b.settled():
 		b.fail("stable leader", "%v finds broker %d %s, which is honest, long after the storm", b, leader, cause)
 	case cause == agreement.Forking && b.judge.view == view:
