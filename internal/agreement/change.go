@@ -33,6 +33,7 @@ type changeState struct {
 func (m *Member) moveTo(view uint64) {
 	if view > m.decided.Target {
 		m.weighTenure()
+		m.closeTurn()
 		m.wishes.leaveBy, m.pace.missLeaderAt = 0, 0
 		m.decided.Target, m.decided.Wish = view, max(m.decided.Wish, view)
 		m.change = changeState{began: m.now}

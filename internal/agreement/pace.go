@@ -259,7 +259,7 @@ func (m *Member) Lost(slot int) {
 	}
 }
 
-// watchLeader objects to a leader that has gone, or that does not get its view started.
+// watchLeader objects to a leader that has gone, that does not get its view started, or whose turn is over.
 func (m *Member) watchLeader() {
 	p, leader := &m.pace, m.Roster.LeaderOf(m.decided.Target)
 	if m.now-p.resized >= m.span(calmTimeouts) {
@@ -284,5 +284,7 @@ func (m *Member) watchLeader() {
 		m.object(Misbehaving)
 	case m.decided.Target != m.decided.Running.View && m.now-m.change.began > m.span(1):
 		m.object(NotStarted)
+	case m.turnIsOver(leader):
+		m.object(TurnOver)
 	}
 }

@@ -38,6 +38,7 @@ type peer struct {
 
 	// mustWaitUntil is when its lone objection may next cut a tenure short.
 	mustWaitUntil time.Duration
+	past          record
 
 	// due asks for an update that repeats whatever the peer lacks.
 	due bool

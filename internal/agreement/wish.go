@@ -30,6 +30,8 @@ const (
 	NotStarted Cause = "not_started"
 	// LongLog is nobody's fault: a new view drops the Raft log.
 	LongLog Cause = "long_log"
+	// TurnOver means that a leader which was late in earlier turns has had its share of the time.
+	TurnOver Cause = "turn_over"
 	// Unfit is the leader's own word that it cannot do the work.
 	Unfit Cause = "unfit"
 )

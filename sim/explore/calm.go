@@ -25,6 +25,7 @@ const (
 	siegeOneIn    = 40
 	// shortTerm is the least time in office that counts as having had it.
 	shortTerm = 2 * timeout
+	tenure    = 10 * timeout
 	// aftermath is how long members may still hold the storm against each other.
 	aftermath = 10 * timeout
 )
@@ -161,6 +162,8 @@ func (b *broker) checkObjection() {
 	case b.faulty.has(leader) || b.calm.handingOver || b.judge.successor != nil:
 	case cause == agreement.NotStarted && b.promise.Running.View == view && b.promise.Running.First <= b.promise.Spent:
 		// The leader heard of this broker's reach too late, so the broker cannot vote. leaderChanged bounds how often that may be.
+	case cause == agreement.TurnOver && (view < b.judge.view || b.now-b.calm.changedAt >= tenure):
+		// The leader was late in the storm. leaderChanged bounds these changes too.
 	case b.settled():
 		b.fail("stable leader", "%v finds broker %d %s, which is honest, long after the storm", b, leader, cause)
 	case cause == agreement.Forking && b.judge.view == view:
