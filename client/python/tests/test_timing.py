@@ -109,9 +109,9 @@ def test_short_delays_add_up_and_usual_ones_do_not():
 
 def test_the_allowance_grows_on_a_busy_machine_and_shrinks_again():
     pace = Pace(0)
-    assert [swap(pace, 0.01)[1] for _ in range(4)] == [0.25, 0.5, 1, 2]
+    assert [swap(pace, 0.01)[1] for _ in range(6)] == [0.25, 0.5, 1, 2, 2, 2]
     assert [swap(pace, 5) for _ in range(5)] == [("lagged", 1)] * 4 + [("lagged", 2)]
-    assert swap(pace, 0.01, now=70) == ("dawdled", 1)
+    assert swap(pace, 0.01, now=70) == ("dawdled", 0.5)
 
 
 def test_the_clients_own_pause_is_not_the_sources_fault():

@@ -8,9 +8,10 @@ from typing import Literal
 # An honest source trails the others by about this much, since it alone sends the outputs.
 _USUAL_LAG = 0.002
 # What it may trail beyond that, in all. On a busy machine every source trails, so this doubles with
-# each swap, and the count of swaps halves after _MEMORY without one.
+# each swap, and the count of swaps halves after _MEMORY without one. The doublings are few,
+# since a leader can make honest sources trail and then inherit them.
 _LAG_IN_ALL = 0.2
-_MOST_DOUBLINGS = 8
+_MOST_DOUBLINGS = 3
 _MEMORY = 60.0
 # The limit on one delay. It doubles only once every slot in turn has passed it, for then the network is to blame.
 _LAG_AT_ONCE = 1.0
@@ -44,7 +45,8 @@ class Pace:
         """Add the time since `watch`. What passes until the next `watch` is the client's own work."""
         if self._waiting_since is not None:
             before, self._waited = self._waited, self._waited + min(now - self._waiting_since, _LONGEST_STEP)
-            self._lateness += max(self._waited - max(before, _USUAL_LAG), 0)
+            # One long delay has its own limit, which must be able to grow on a slow link.
+            self._lateness += max(min(self._waited, _LAG_AT_ONCE) - max(before, _USUAL_LAG), 0)
         self._waiting_since = None
 
     def judge(self, now: float, members: int) -> Literal["lagged", "dawdled"] | None:
