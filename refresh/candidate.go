@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/internal/fleet"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/refresh/schedule"
 	"github.com/tocsin/tocsin/signing"
 )

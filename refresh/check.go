@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/signing"
 )
 

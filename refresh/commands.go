@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/client"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 )
 
 // takeCommand obeys an administrator's command, once.

@@ -7,7 +7,7 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/internal/agreement"
 	"github.com/tocsin/tocsin/internal/handover"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/schedule"
 	"github.com/tocsin/tocsin/signing"
 )

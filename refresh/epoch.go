@@ -8,7 +8,7 @@ import (
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/internal/agreement"
 	"github.com/tocsin/tocsin/internal/handover"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/signing"
 	"google.golang.org/protobuf/proto"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/internal/judge"
 	"github.com/tocsin/tocsin/signing"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/tocsin/tocsin/internal/agreement"
 	"github.com/tocsin/tocsin/internal/escrow"
 	"github.com/tocsin/tocsin/internal/handover"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/internal/judge"
 	"github.com/tocsin/tocsin/signing"
 )

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/cloud"
 	"github.com/tocsin/tocsin/refresh/internal/fleet"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/refresh/internal/judge"
 	"github.com/tocsin/tocsin/refresh/schedule"
 )

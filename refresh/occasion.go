@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/internal/judge"
 )
 

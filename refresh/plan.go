@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/internal/fleet"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/refresh/internal/judge"
 	"github.com/tocsin/tocsin/refresh/schedule"
 	"github.com/tocsin/tocsin/signing"

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/refresh/internal/judge"
 	"github.com/tocsin/tocsin/refresh/internal/link"
 	"github.com/tocsin/tocsin/refresh/schedule"

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/tocsin/tocsin/internal/refresh/spread"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/spread"
 )
 
 // A site is the part of a world that has some of the slots.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/refresh/internal/judge"
 	"github.com/tocsin/tocsin/refresh/internal/lease"
 	"github.com/tocsin/tocsin/signing"

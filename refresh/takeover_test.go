@@ -16,10 +16,10 @@ import (
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/signing"
 )
 

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 )
 
 // TearDown deletes every server of a cluster, and with them its ledger, calling deleted for each.

@@ -21,8 +21,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/internal/disk"
+	"github.com/tocsin/tocsin/internal/refresh/guest"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/guest"
 	"github.com/tocsin/tocsin/signing"
 )
 

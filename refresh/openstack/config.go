@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/tocsin/tocsin/refresh/internal/guest"
+	"github.com/tocsin/tocsin/internal/refresh/guest"
 	"github.com/tocsin/tocsin/signing"
 )
 

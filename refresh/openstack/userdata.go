@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/refresh/hook"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/hook"
 )
 
 // maxUserData is what fits in Nova's 65,535 bytes of base64.

@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 )
 
 // MostUndeleted is how many servers the cloud may be refusing to delete while more are booted.

@@ -3,7 +3,7 @@ package fleet
 import (
 	"testing"
 
-	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 )
 
 func TestOnlyWhatIsDiscardedAndFreeIsDeleted(t *testing.T) {

@@ -7,10 +7,10 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/settings"
+	driver "github.com/tocsin/tocsin/internal/refresh/command"
+	"github.com/tocsin/tocsin/internal/refresh/spread"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	driver "github.com/tocsin/tocsin/refresh/command"
 	"github.com/tocsin/tocsin/refresh/schedule"
-	"github.com/tocsin/tocsin/refresh/spread"
 )
 
 func conformCommand() *cobra.Command {

@@ -16,8 +16,8 @@ import (
 	"github.com/tocsin/tocsin/client"
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/settings"
 	"github.com/tocsin/tocsin/internal/display"
+	"github.com/tocsin/tocsin/internal/refresh/renew"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/renew"
 	"github.com/tocsin/tocsin/signing"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tocsin/tocsin/refresh/renew"
+	"github.com/tocsin/tocsin/internal/refresh/renew"
 )
 
 // This file has a release's `tocsin renew` and its plain hosts, stopped while the last member has yet to join.

@@ -6,12 +6,12 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/tocsin/tocsin/internal/refresh/command"
+	"github.com/tocsin/tocsin/internal/refresh/hosts"
+	"github.com/tocsin/tocsin/internal/refresh/spread"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/command"
-	"github.com/tocsin/tocsin/refresh/hosts"
 	"github.com/tocsin/tocsin/refresh/local"
 	"github.com/tocsin/tocsin/refresh/openstack"
-	"github.com/tocsin/tocsin/refresh/spread"
 	"github.com/tocsin/tocsin/signing"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tocsin/tocsin/refresh/hosts"
+	"github.com/tocsin/tocsin/internal/refresh/hosts"
 	"github.com/tocsin/tocsin/signing"
 )
 

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tocsin/tocsin/internal/refresh/renew"
 	"github.com/tocsin/tocsin/internal/textfile"
 	"github.com/tocsin/tocsin/internal/yamlfile"
-	"github.com/tocsin/tocsin/refresh/renew"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/refresh/hook"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/hook"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 )
 
 // A sight is what this process knows of a server beyond the journal. Its times start afresh after a restart, which only delays.

@@ -17,9 +17,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/refresh/guest"
+	"github.com/tocsin/tocsin/internal/refresh/hook"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/guest"
-	"github.com/tocsin/tocsin/refresh/internal/hook"
 )
 
 const (

@@ -13,9 +13,9 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/refresh/guest"
 	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/guest"
 	"github.com/tocsin/tocsin/signing"
 )
 

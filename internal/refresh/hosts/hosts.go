@@ -15,11 +15,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/refresh/guest"
+	"github.com/tocsin/tocsin/internal/refresh/hook"
+	"github.com/tocsin/tocsin/internal/refresh/union"
 	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/guest"
-	"github.com/tocsin/tocsin/refresh/internal/hook"
-	"github.com/tocsin/tocsin/refresh/internal/union"
 	"github.com/tocsin/tocsin/signing"
 )
 

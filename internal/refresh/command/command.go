@@ -14,10 +14,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/refresh/guest"
+	"github.com/tocsin/tocsin/internal/refresh/hook"
 	"github.com/tocsin/tocsin/internal/textfile"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/guest"
-	"github.com/tocsin/tocsin/refresh/internal/hook"
 	"github.com/tocsin/tocsin/signing"
 )
 

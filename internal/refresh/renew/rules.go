@@ -1,6 +1,6 @@
 package renew
 
-import "github.com/tocsin/tocsin/refresh/internal/journal"
+import "github.com/tocsin/tocsin/internal/refresh/journal"
 
 // A health is what the latest look found of one server.
 type health string

@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tocsin/tocsin/internal/refresh/guest"
+	"github.com/tocsin/tocsin/internal/refresh/union"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/guest"
-	"github.com/tocsin/tocsin/refresh/internal/union"
 )
 
 // A Site is one of the clouds. No two may see the same servers.

@@ -19,11 +19,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/refresh/hook"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/refresh"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/hook"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
 	"github.com/tocsin/tocsin/refresh/schedule"
 )
 

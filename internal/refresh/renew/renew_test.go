@@ -14,9 +14,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tocsin/tocsin/internal/refresh/hook"
 	"github.com/tocsin/tocsin/internal/testkit"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/hook"
 	"github.com/tocsin/tocsin/refresh/schedule"
 )
 

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/internal/refresh/guest"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/guest"
 )
 
 const (

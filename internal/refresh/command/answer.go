@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/internal/display"
+	"github.com/tocsin/tocsin/internal/refresh/guest"
 	"github.com/tocsin/tocsin/refresh/cloud"
-	"github.com/tocsin/tocsin/refresh/internal/guest"
 	"github.com/tocsin/tocsin/signing"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tocsin/tocsin/refresh/internal/guest"
-	"github.com/tocsin/tocsin/refresh/internal/journal"
+	"github.com/tocsin/tocsin/internal/refresh/guest"
+	"github.com/tocsin/tocsin/internal/refresh/journal"
 	"github.com/tocsin/tocsin/refresh/schedule"
 )
 
