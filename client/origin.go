@@ -9,19 +9,20 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
-// The attributes that [Forward] adds. The first holds the id of the cluster that a notification came from,
-// and the second its receipt there, without the content that the notification itself carries.
+// The attributes that [Forward] adds.
 const (
+	// OriginCluster holds the id of the cluster that a notification came from.
 	OriginCluster = "origin_cluster"
-	OriginProof   = "origin_proof"
+	// originProof holds its receipt there, without the content that the notification itself carries.
+	originProof = "origin_proof"
 )
 
 // Forward returns a delivery as it is to be published in another cluster. Its id follows from its place in the origin,
 // so it is taken once. It must not have been opened. Without a receipt it names its origin, and proves nothing.
 func Forward(d Delivery, origin signing.ClusterID, receipt *Receipt) (Notification, error) {
 	n := d.Notification
-	if _, named := n.Attributes[OriginCluster]; named || n.Attributes[OriginProof].kind != KindAbsent || d.Opened {
-		return Notification{}, failure.New(ErrInvalid, "a notification that was opened, or has the attribute %s or %s, cannot be forwarded", OriginCluster, OriginProof)
+	if _, named := n.Attributes[OriginCluster]; named || n.Attributes[originProof].kind != KindAbsent || d.Opened {
+		return Notification{}, failure.New(ErrInvalid, "a notification that was opened, or has the attribute %s or %s, cannot be forwarded", OriginCluster, originProof)
 	}
 	n.ID = forwardedID(origin, d.channel(), d.Offset, d.Time.UnixNano())
 	n.Attributes = map[string]Value{OriginCluster: Text(origin.String())}
@@ -33,7 +34,7 @@ func Forward(d Delivery, origin signing.ClusterID, receipt *Receipt) (Notificati
 		if err != nil {
 			return Notification{}, err
 		}
-		n.Attributes[OriginProof] = Text(string(proof))
+		n.Attributes[originProof] = Text(string(proof))
 	}
 	return n, n.Validate()
 }
@@ -50,17 +51,17 @@ func (v *Verifier) VerifyOrigin(n Notification) (*Receipt, error) {
 	switch origin := n.Attributes[OriginCluster]; {
 	case origin != Text(v.cluster.ID.String()):
 		return nil, failure.NotAuthentic("it names the origin %.80q, and the cluster file is that of %s", origin, v.cluster.ID)
-	case n.Attributes[OriginProof].kind != KindText:
+	case n.Attributes[originProof].kind != KindText:
 		return nil, failure.NotAuthentic("it has no proof of its origin, as when the origin's policy has altered it")
 	}
 	receipt := new(Receipt)
-	if err := receipt.UnmarshalJSON([]byte(n.Attributes[OriginProof].text)); err != nil {
+	if err := receipt.UnmarshalJSON([]byte(n.Attributes[originProof].text)); err != nil {
 		return nil, failure.NotAuthentic("the proof of its origin is damaged: %v", err)
 	}
 	original := n
 	original.Channel, original.ID, original.Attributes = receipt.Notification.Channel, receipt.Notification.ID, maps.Clone(n.Attributes)
 	delete(original.Attributes, OriginCluster)
-	delete(original.Attributes, OriginProof)
+	delete(original.Attributes, originProof)
 	receipt.Notification = original
 	switch err := v.Verify(receipt); {
 	case err != nil:

@@ -66,7 +66,7 @@ func TestFederationCrossesOnceInBothDirections(t *testing.T) {
 		"content":  func(n *client.Notification) { n.Value = client.Number(0) },
 		"signed":   func(n *client.Notification) { n.Attributes["tlp"] = client.Text("clear") },
 		"repeat":   func(n *client.Notification) { n.ID = "again" },
-		"no proof": func(n *client.Notification) { delete(n.Attributes, client.OriginProof) },
+		"no proof": func(n *client.Notification) { delete(n.Attributes, "origin_proof") },
 		"origin": func(n *client.Notification) {
 			n.Attributes[client.OriginCluster] = client.Text(southCluster.File.ID.String())
 		},
