@@ -94,7 +94,7 @@ func encode(state *State) ([]byte, error) {
 }
 
 func decode(text []byte) (*State, error) {
-	const remedy = "move it away and start with credentials from `tocsin delegate`"
+	const remedy = "move it away and start with --standby, or with credentials from `tocsin delegate`"
 	var file envelope
 	if err := json.Unmarshal(text, &file); err != nil || file.Format != format {
 		return nil, errors.New("the journal is damaged, or is no journal: " + remedy)

@@ -80,13 +80,8 @@ func parseRetentionAge(text string) (int64, error) {
 	if strings.EqualFold(text, "off") {
 		return 0, nil
 	}
-	age, err := time.ParseDuration(text)
-	if number, ok := strings.CutSuffix(text, "d"); ok {
-		var days uint64
-		days, err = strconv.ParseUint(number, 10, 16)
-		age = time.Duration(days) * 24 * time.Hour
-	}
-	if err != nil || age < leastRetentionAge {
+	var age time.Duration
+	if longSpanIn(&age, 0).Set(text) != nil || age < leastRetentionAge {
 		return 0, usagef("--age is a span from %v up, such as 36h or 90d, or off, not %q", leastRetentionAge, text)
 	}
 	return int64(age / time.Second), nil

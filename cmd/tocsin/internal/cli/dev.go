@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -154,8 +155,13 @@ func (f *devFlags) serve(command *cobra.Command, refresher *refresh.Refresher, j
 	case <-refresher.Ready():
 	}
 	defer f.serveConsole(command)()
-	fmt.Fprintf(command.OutOrStdout(), "ready: %d brokers on ports %d to %d. In another terminal:\n  export TOCSIN_CLUSTER=%s TOCSIN_KEY=%s\n  tocsin status\n",
-		f.Brokers, f.Port, f.Port+f.Brokers-1, shellWord(filepath.Join(f.Dir, setup.ClusterFile)), shellWord(filepath.Join(f.Dir, setup.PublisherFile)))
+	variables := "TOCSIN_CLUSTER=" + shellWord(filepath.Join(f.Dir, setup.ClusterFile))
+	// A restored folder has no publisher's key until its owner copies one in.
+	key := filepath.Join(f.Dir, setup.PublisherFile)
+	if _, err := os.Stat(key); err == nil {
+		variables += " TOCSIN_KEY=" + shellWord(key)
+	}
+	fmt.Fprintf(command.OutOrStdout(), "ready: %d brokers on ports %d to %d. In another terminal:\n  export %s\n  tocsin status\n", f.Brokers, f.Port, f.Port+f.Brokers-1, variables)
 	return <-ended
 }
 

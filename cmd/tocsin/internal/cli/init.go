@@ -68,7 +68,7 @@ func initCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&dir, "dir", "", "the `folder` to write to")
 	command.Flags().StringSliceVar(&slots, "slots", nil, "the public `addresses` of the 4 or 7 slots")
-	command.Flags().DurationVar(&valid, "valid", defaultDelegation, "how long the refresher's credentials last")
+	command.Flags().Var(longSpanIn(&valid, defaultDelegation), "valid", "how long the refresher's credentials last")
 	return command
 }
 
@@ -117,7 +117,7 @@ func delegateCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&rootPath, "root", "", "the root `file` from tocsin init")
 	command.Flags().StringVar(&out, "out", "", "the credentials `file` to write, which must not exist")
-	command.Flags().DurationVar(&valid, "valid", defaultDelegation, "how long the credentials last")
+	command.Flags().Var(longSpanIn(&valid, defaultDelegation), "valid", "how long the credentials last")
 	command.Flags().Uint64Var(&terms.Serial, "serial", 0, "a `number` above that of all earlier credentials (default: the time in milliseconds)")
 	command.Flags().Uint64Var(&terms.Generation, "generation", 0, "the `number` that tocsin status shows, which rises with each restore")
 	return command

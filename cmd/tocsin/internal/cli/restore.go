@@ -53,7 +53,7 @@ func restoreCommand() *cobra.Command {
 	command.Flags().StringVar(&rootPath, "root", "", "the root `file` from tocsin init")
 	command.Flags().StringVar(&r.Dir, "dir", "", "the `folder` to write to")
 	command.Flags().StringSliceVar(&r.Slots, "slots", nil, "the public `addresses` of the 4 or 7 slots; keep the old ones so that clients find the cluster")
-	command.Flags().DurationVar(&r.Valid, "valid", defaultDelegation, "how long the refresher's credentials last")
+	command.Flags().Var(longSpanIn(&r.Valid, defaultDelegation), "valid", "how long the refresher's credentials last")
 	archive.bind(command, "restore the latest save point in this `folder or URL` of a bucket")
 	return command
 }

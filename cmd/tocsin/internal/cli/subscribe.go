@@ -47,7 +47,7 @@ outlasts an outage and goes on where it was, unless --max-stale says otherwise.`
 	flags.Uint64Var(&f.count, "count", 0, "stop after `N` notifications")
 	flags.StringVar(&f.receipts, "receipts", "", "append a receipt for each notification to this `file`, for tocsin verify; implies --proofs")
 	flags.StringVar(&f.query.Name, "name", "", "make the subscription durable under this `name`: it resumes after what was printed")
-	flags.DurationVar(&f.query.IdleExpiry, "expire", 0, "delete the durable subscription when it has been idle this long (default 720h)")
+	flags.Var(longSpanIn(&f.query.IdleExpiry, 0), "expire", "delete the durable subscription when it has been idle this long (default 30d)")
 	flags.DurationVar(&f.query.Interval, "interval", 0, "only the last notification of each service, type and subtype in each such span")
 	flags.DurationVar(&f.query.MaxStale, "max-stale", 0, "fail when the feed has been stale this long (default: never, or --timeout with --to)")
 	return command

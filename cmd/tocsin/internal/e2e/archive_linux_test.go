@@ -69,6 +69,9 @@ func TestAClusterIsRestoredFromItsArchiveAndNeedsItNoMore(t *testing.T) {
 
 	dev := cluster.Spawn("dev", "--dir", cluster.Dir, "--refresh", "off")
 	cluster.Eventually("the restored cluster is ready", func() bool { return strings.Contains(dev.Output(), "ready:") })
+	if strings.Contains(dev.Output(), "TOCSIN_KEY") {
+		t.Errorf("dev names a key that the restored folder lacks:\n%s", dev.Output())
+	}
 	cluster.Refresh(1)
 	if held := archiveGauge(t, cluster, "held_from") + storedMetric(t, cluster.Broker(1), "tocsin_consensus_held_from"); held != 0 {
 		t.Fatalf("a broker holds only the records from %v", held)
