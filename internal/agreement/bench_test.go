@@ -10,7 +10,7 @@ import (
 	"github.com/tocsin/tocsin/signing"
 )
 
-// These tests cover what package sim/explore cannot reach or judge. Each drives one member, with real signatures.
+// These tests cover what package internal/explore cannot reach or judge. Each drives one member, with real signatures.
 
 const timeout = 100 * time.Millisecond
 

@@ -24,8 +24,15 @@ func (s *longSpan) Set(text string) error {
 	return nil
 }
 
-func (s *longSpan) String() string { return time.Duration(*s).String() }
-func (*longSpan) Type() string     { return "duration" }
+// String is empty for no span, so that the help names no default.
+func (s *longSpan) String() string {
+	if *s == 0 {
+		return ""
+	}
+	return time.Duration(*s).String()
+}
+
+func (*longSpan) Type() string { return "duration" }
 
 func longSpanIn(into *time.Duration, preset time.Duration) *longSpan {
 	*into = preset

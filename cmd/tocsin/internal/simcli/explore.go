@@ -14,7 +14,7 @@ import (
 
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/cli"
 	"github.com/tocsin/tocsin/internal/exactjson"
-	"github.com/tocsin/tocsin/sim/explore"
+	"github.com/tocsin/tocsin/internal/explore"
 )
 
 const (

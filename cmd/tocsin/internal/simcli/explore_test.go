@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/tocsin/tocsin/cmd/tocsin/internal/cli"
-	"github.com/tocsin/tocsin/sim/explore"
+	"github.com/tocsin/tocsin/internal/explore"
 )
 
 func TestExploreEndsWithItsFigures(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	explorer = "sim/explore"
+	explorer = "internal/explore"
 	variable = "TOCSIN_PLANTED_BUG"
 )
 
