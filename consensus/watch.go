@@ -92,12 +92,13 @@ func (e *epoch) timeRequestsSoon() {
 }
 
 func (e *epoch) timeRequests() {
-	view := e.r.View()
-	if view == nil || !e.roster.HasViews() || !e.ordering.Load().hasEntered() {
+	if e.r.View() == nil || !e.roster.HasViews() || !e.ordering.Load().hasEntered() {
 		return
 	}
 	var owed uint64
 	e.step(func(rules *agreement.Member) { owed = rules.Owed() })
+	// The step that brought a certificate wakes this before it publishes the view. An older view would keep a request waiting until the next tick.
+	view := e.r.View()
 	since, waits := e.r.pool.Oldest(e.r.standing, e.r.ledger.Reach, view.Certified, owed)
 	e.step(func(rules *agreement.Member) { rules.Waiting(time.Since(since), waits) })
 }

@@ -75,7 +75,10 @@ type paceState struct {
 }
 
 func (m *Member) restartPace() {
-	m.pace.debts, m.pace.lateness, m.pace.tookOffice = nil, 0, m.now
+	// A withdrawal does not end the turn, or a leader could clear its record by forking the member that keeps it.
+	if m.pace.debts = nil; !m.stored.withdrawn() {
+		m.pace.lateness, m.pace.tookOffice = 0, m.now
+	}
 	m.owe(m.stored.Running.First, 0)
 }
 

@@ -38,3 +38,13 @@ func TestALeaderThatWasHardlyLateStays(t *testing.T) {
 	b.pass(4 * tenureTimeouts * timeout)
 	b.expectObjection(t, "", "after four tenures")
 }
+
+func TestAWithdrawalClearsNoRecord(t *testing.T) {
+	b := newIdleBench()
+	b.serve(timeout / 2)
+	owed := b.pace.lateness
+	b.Forked()
+	if b.sync(); owed == 0 || b.pace.lateness != owed {
+		t.Errorf("the leader owed %v, and owes %v after it has forked the member", owed, b.pace.lateness)
+	}
+}

@@ -162,6 +162,7 @@ var pacing = []bug{
 	plant("bears a view in which it cannot vote", "TestAMemberThatCannotVoteInAViewObjects", condition("m.view.held.Size <= m.stored.Spent", "false")),
 	plant("strikes every leader in the end", "TestALeaderThatTookLongToBeLateDoesNotWidenTheAllowance", condition("m.hasServed(calmTimeouts)", "false")),
 	plant("lets a late leader stay for good", "TestALeaderThatWasLateGetsOnlyItsShareOfTheTime", statement("m.closeTurn()", "")),
+	plant("lets a fork clear a leader's record", "TestAWithdrawalClearsNoRecord", condition("nil; «!m.stored.withdrawn()»", "true")),
 	plant("forgets all turns but the last", "TestALeaderThatWasLateGetsOnlyItsShareOfTheTime", value("«past.lateness»+m.pace.lateness", "0")),
 	plant("gives a late leader one tenure for good", "TestALeaderThatWasLateGetsOnlyItsShareOfTheTime", condition("m.now-tookOffice >= share", "true")),
 	plant("ends a turn within its tenure", "TestEveryLeaderGetsATenure", condition("m.hasServed(tenureTimeouts+1)", "m.inView()")),
