@@ -289,12 +289,7 @@ func (f *Feed) chargeSource(now time.Time, released int) bool {
 	since := wait.Later(wait.Later(f.behind.Add(usualLag), f.charged), wait.Later(f.excused, f.readerBack))
 	trails := !f.behind.IsZero() && f.source != nil && !f.readerIsSlow()
 	if f.charged = now; trails {
-		waited := max(now.Sub(since), 0)
-		if released == 0 {
-			// While one long delay lasts it is left to swapLaggard, which tells the reader of it.
-			waited = min(waited, minLagAllowed/2)
-		}
-		f.lateness += waited
+		f.lateness += max(now.Sub(since), 0)
 	}
 	if released > 0 {
 		f.lateness = max(f.unforgiven, f.lateness-time.Duration(released)*time.Second/sourceBytesPerSecond)
@@ -303,7 +298,8 @@ func (f *Feed) chargeSource(now time.Time, released int) bool {
 	if now.Sub(f.slowSourceAt) > slowSourceMemory {
 		f.slowSources, f.slowSourceAt = f.slowSources/2, now
 	}
-	return trails && f.lateness > minLagAllowed<<f.slowSources
+	// While one long delay lasts it is left to swapLaggard, which tells the reader of it.
+	return trails && released > 0 && f.lateness > minLagAllowed<<f.slowSources
 }
 
 // swapDue returns when the source will have trailed for too long, or zero.
