@@ -23,10 +23,17 @@ import (
 // its own children do not inherit, so it ends with the process and a reused pid is never taken for a broker.
 // The process notes its own pid, as its parent may be killed before it could. One that somebody
 // started by hand has neither, and is known by the lock that every broker keeps on its data.
-//
-// Go's monitor thread wakes every 20 µs in a busy process. Brokers that share a few cores would spend a
-// tenth of them on that, so where Linux allows it their timers may be two milliseconds late.
-const launcher = `{ echo 2000000 >/proc/self/timerslack_ns; } 2>/dev/null; echo $$ >"$0" && exec "$@"`
+const launcher = `echo $$ >"$0" && exec "$@"`
+
+// sharingCores goes before the launcher, unless the user has set GOMAXPROCS. Brokers that each counted on every core would keep waking
+// threads to find the cores taken. And Go's monitor thread wakes every 20 µs in a busy process, which would take a
+// tenth of the cores, so where Linux allows it their timers may be two milliseconds late.
+func sharingCores() string {
+	if os.Getenv("GOMAXPROCS") != "" {
+		return ""
+	}
+	return fmt.Sprintf("export GOMAXPROCS=%d; { echo 2000000 >/proc/self/timerslack_ns; } 2>/dev/null; ", max(1, runtime.GOMAXPROCS(0)/2))
+}
 
 const (
 	lookAgain = 2 * time.Millisecond
@@ -65,11 +72,9 @@ func (c *Cloud) start(name string, server record) error {
 		return err
 	}
 	defer log.Close()
-	command := exec.Command("/bin/sh", "-c", launcher, c.path(name, pidFile),
+	command := exec.Command("/bin/sh", "-c", sharingCores()+launcher, c.path(name, pidFile),
 		program, "node", "--config", c.path(name, configFile), "--dir", c.path(name, dataDir))
 	command.Stdin, command.Stdout, command.Stderr = lock, log, log
-	// Brokers that each counted on every core would keep waking threads to find the cores taken. The user's own setting comes later, and wins.
-	command.Env = append([]string{"GOMAXPROCS=" + strconv.Itoa(max(1, runtime.GOMAXPROCS(0)/2))}, os.Environ()...)
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: !c.config.Attached}
 	if err := command.Start(); err != nil {
 		return err

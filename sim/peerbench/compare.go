@@ -10,7 +10,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -37,11 +39,15 @@ const briefly = "-duration=4s"
 // stepwise gives each offered rate a second and a half.
 const stepwise = "-duration=9s"
 
+// untuned has dev start its brokers as they run on servers of their own.
+var untuned = []string{"GOMAXPROCS=" + strconv.Itoa(runtime.GOMAXPROCS(0))}
+
 var trials = []trial{
 	{name: "Tocsin", system: "tocsin", workload: "throughput"},
 	{name: "NATS, fsync", system: "nats-fsync", workload: "throughput"},
 	{name: "NATS, no fsync", system: "nats", workload: "throughput"},
 	{name: "CometBFT", system: "cometbft", workload: "throughput"},
+	{name: "Tocsin, untuned", system: "tocsin", workload: "throughput", env: untuned},
 	{name: "Tocsin, a signature each", system: "tocsin", workload: "throughput", args: []string{"-tocsin-publishers", "256"}},
 	{name: "Tocsin, a liar", system: "tocsin", workload: "throughput", program: "internal/liar", env: []string{"LIAR_SLOT=2", "LIAR_WITH=tamper"}},
 	{name: "Tocsin, refreshing", system: "tocsin", workload: "throughput", args: []string{"-tocsin-refresh", "10s", "-duration", "30s"}},
@@ -56,6 +62,7 @@ var trials = []trial{
 	{name: "Tocsin", system: "tocsin", workload: "latency"},
 	{name: "NATS, fsync", system: "nats-fsync", workload: "latency"},
 	{name: "NATS, no fsync", system: "nats", workload: "latency"},
+	{name: "Tocsin, untuned", system: "tocsin", workload: "latency", env: untuned},
 	{name: "Tocsin, 7 brokers", system: "tocsin", workload: "latency", args: []string{"-tocsin-brokers", "7", briefly}},
 	{name: "Tocsin, 20 ms apart", system: "tocsin", workload: "latency", program: "internal/distant", args: []string{briefly}},
 	{name: "Tocsin", system: "tocsin", workload: "failover"},

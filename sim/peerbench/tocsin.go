@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	tocsinBin        = flag.String("tocsin-bin", "tocsin", "the tocsin program; LIAR_SLOT and LIAR_WITH are passed on to it")
+	tocsinBin        = flag.String("tocsin-bin", "tocsin", "the tocsin program; LIAR_SLOT, LIAR_WITH and GOMAXPROCS are passed on to it")
 	tocsinBrokers    = flag.Int("tocsin-brokers", 4, "4 or 7")
 	tocsinRefresh    = flag.String("tocsin-refresh", "", "the interval between refreshes, if not that of `tocsin dev`")
 	tocsinPublishers = flag.Int("tocsin-publishers", 0, "publish with this many keys, and sign each notification by itself")
@@ -103,7 +103,7 @@ func (s *tocsinSystem) startServers(ctx context.Context) (version string, err er
 		return "", err
 	}
 	var env []string
-	for _, name := range []string{"LIAR_SLOT", "LIAR_WITH"} {
+	for _, name := range []string{"LIAR_SLOT", "LIAR_WITH", "GOMAXPROCS"} {
 		env = append(env, name+"="+os.Getenv(name))
 	}
 	args := []string{"dev", "--dir", c.path("dev"), "--port", strconv.Itoa(tocsinPort), "--brokers", strconv.Itoa(*tocsinBrokers)}
