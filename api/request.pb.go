@@ -278,7 +278,10 @@ type Publish struct {
 	Channel string                 `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
 	Count   uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	// The RFC 6962 root of the items.
-	Root          []byte `protobuf:"bytes,3,opt,name=root,proto3" json:"root,omitempty"`
+	Root []byte `protobuf:"bytes,3,opt,name=root,proto3" json:"root,omitempty"`
+	// Set if the items are separate calls that only share a signature. From semantics 2 on, such a batch
+	// is refused as "order_matters" on a channel where one event can change the verdict on the next.
+	Packed        bool `protobuf:"varint,4,opt,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -334,6 +337,13 @@ func (x *Publish) GetRoot() []byte {
 	return nil
 }
 
+func (x *Publish) GetPacked() bool {
+	if x != nil {
+		return x.Packed
+	}
+	return false
+}
+
 var File_tocsin_v1_request_proto protoreflect.FileDescriptor
 
 const file_tocsin_v1_request_proto_rawDesc = "" +
@@ -359,11 +369,12 @@ const file_tocsin_v1_request_proto_rawDesc = "" +
 	"\vacknowledge\x18\f \x01(\v2\x16.tocsin.v1.AcknowledgeH\x00R\vacknowledge\x12:\n" +
 	"\vunsubscribe\x18\r \x01(\v2\x16.tocsin.v1.UnsubscribeH\x00R\vunsubscribe\x12(\n" +
 	"\x05admin\x18\x0e \x01(\v2\x10.tocsin.v1.AdminH\x00R\x05adminB\b\n" +
-	"\x06action\"M\n" +
+	"\x06action\"e\n" +
 	"\aPublish\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\tR\achannel\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x12\n" +
-	"\x04root\x18\x03 \x01(\fR\x04rootB%Z#github.com/tocsin/tocsin/apib\x06proto3"
+	"\x04root\x18\x03 \x01(\fR\x04root\x12\x16\n" +
+	"\x06packed\x18\x04 \x01(\bR\x06packedB%Z#github.com/tocsin/tocsin/apib\x06proto3"
 
 var (
 	file_tocsin_v1_request_proto_rawDescOnce sync.Once

@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -40,6 +41,8 @@ type Client struct {
 	brokers *brokers.Set
 	sending *sending.Hub
 	reading *reading.Hub
+	// unpacked holds the channels on which calls may not share a request.
+	unpacked sync.Map
 }
 
 // New returns a client. It connects when first used.
@@ -62,7 +65,7 @@ func New(cluster *signing.Cluster, options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{options, set, &sending.Hub{Set: set, Key: options.Key}, &reading.Hub{Set: set, Key: options.Key, StaleAfter: options.StaleAfter}}, nil
+	return &Client{options: options, brokers: set, sending: &sending.Hub{Set: set, Key: options.Key}, reading: &reading.Hub{Set: set, Key: options.Key, StaleAfter: options.StaleAfter}}, nil
 }
 
 // Cluster returns what the client was made with. A cursor means something only there, so store its ID beside one.

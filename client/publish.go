@@ -15,6 +15,9 @@ import (
 // Publish sends one notification and waits. The error is nil only for [Accepted] and [Duplicate].
 // Concurrent calls share signatures. From one goroutine, a [Publisher] is far faster.
 func (c *Client) Publish(ctx context.Context, n Notification) (Result, error) {
+	if _, alone := c.unpacked.Load(n.channel()); alone {
+		return c.publishAlone(ctx, n)
+	}
 	shared, err := c.sending.SharedPublisher()
 	if err != nil {
 		return Result{Outcome: Unsent}, err
@@ -27,7 +30,16 @@ func (c *Client) Publish(ctx context.Context, n Notification) (Result, error) {
 	if result.Outcome != Refused || pending.batch.Count == 1 {
 		return result, err
 	}
+	if pending.batch.Record.GetOutcome().GetRefusal() == reasonOrderMatters {
+		c.unpacked.Store(n.channel(), nil)
+	}
 	// Another caller's notification may have been the cause, so this one gets a verdict of its own.
+	return c.publishAlone(ctx, n)
+}
+
+const reasonOrderMatters = "order_matters"
+
+func (c *Client) publishAlone(ctx context.Context, n Notification) (Result, error) {
 	results, err := c.PublishAll(ctx, []Notification{n})
 	if err == nil && results[0].Outcome == Conflict {
 		err = errIDConflict

@@ -36,6 +36,8 @@ type Batch struct {
 	Count int
 	// full is set when nothing may be added.
 	full bool
+	// packed is set if its notifications are separate calls.
+	packed bool
 
 	request *signing.Request
 	signed  time.Time
@@ -133,7 +135,11 @@ func (b *Batch) describe() (*api.RequestBody, error) {
 		salts = salts[copy(item[:signing.SaltSize], salts):]
 	}
 	publish, err := signing.DescribeItems(b.Channel, b.items)
-	return &api.RequestBody{Action: &api.RequestBody_Publish{Publish: publish}}, err
+	if err != nil {
+		return nil, err
+	}
+	publish.Packed = b.packed && b.Count > 1
+	return &api.RequestBody{Action: &api.RequestBody_Publish{Publish: publish}}, nil
 }
 
 // eachItem yields the items of a list that this package wrote.

@@ -37,6 +37,8 @@ type Publisher struct {
 	// nextSize guesses the size of the next batch.
 	nextSize int
 	scratch  []byte
+	// packs is set if each Send is another caller's.
+	packs bool
 	// room, if anyone waits for it, is closed when the window shrinks.
 	room chan struct{}
 	err  error
@@ -76,7 +78,7 @@ func (p *Publisher) Send(ctx context.Context, channel string, encode func([]byte
 		b = p.queued[len(p.queued)-1]
 	}
 	if b == nil || b.full || b.Channel != channel || !b.Fits(p.scratch, p.maxBatch) {
-		b = &Batch{Channel: channel, items: make([]byte, 0, max(p.nextSize, itemSize(p.scratch))), done: make(chan struct{})}
+		b = &Batch{Channel: channel, packed: p.packs, items: make([]byte, 0, max(p.nextSize, itemSize(p.scratch))), done: make(chan struct{})}
 		p.push(b)
 	}
 	b.Add(p.scratch)

@@ -45,7 +45,7 @@ func (c *Hub) SharedPublisher() (*Publisher, error) {
 		if err != nil {
 			return nil, err
 		}
-		c.shared = publisher
+		c.shared, publisher.packs = publisher, true
 	}
 	return c.shared, nil
 }

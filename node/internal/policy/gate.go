@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"slices"
+
 	"github.com/tocsin/tocsin/node/internal/policy/internal/expr"
 	"github.com/tocsin/tocsin/signing/notification"
 )
@@ -57,6 +59,12 @@ func (p *permissions) of(version uint64, name, principal string, channel *channe
 		allowed[i] = allowed[i] && channel.publish[i].allow.Uses&expr.Now == 0
 	}
 	return allowed
+}
+
+// OrderMatters reports whether the verdict on an event can depend on the one before it, which a batch would hide.
+func (g *Gate) OrderMatters() bool {
+	readsFluents := func(rule *publishRule) bool { return rule.allow.Uses&expr.Fluents != 0 }
+	return len(g.channel.fluents) > 0 && slices.ContainsFunc(g.channel.publish, readsFluents)
 }
 
 // Check returns nil if a valid notification may be published.

@@ -15,6 +15,9 @@ func (s *State) decidePublish(request *signing.Request, publisher string, at int
 	if refusal != nil {
 		return refusedByPolicy(refusal)
 	}
+	if request.Body.GetPublish().Packed && s.follows(Semantics2) && gate != nil && gate.OrderMatters() {
+		return refuse(RefusedOrderMatters, "this channel's rules read fluents, so separate calls need separate requests")
+	}
 	outcome := &api.Outcome{FirstOffset: s.tips[channel].Offset + 1}
 	survey := &survey{request: request.Hash}
 	offset := outcome.FirstOffset

@@ -13,6 +13,7 @@ const (
 	RefusedNotPermitted        = "not_permitted"
 	RefusedUnknownAction       = "unknown_action"
 	RefusedInvalidNotification = "invalid_notification"
+	RefusedOrderMatters        = "order_matters"
 	RefusedInvalidCommand      = "invalid_command"
 	RefusedStaleRevision       = "stale_revision"
 	RefusedApprovalsNeeded     = "approvals_needed"

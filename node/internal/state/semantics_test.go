@@ -64,3 +64,29 @@ func TestListsAndSealedRetriesBeginWithTheUpgrade(t *testing.T) {
 		t.Errorf("under semantics 2: %v", outcome)
 	}
 }
+
+func TestAPackedBatchIsRefusedOnlyWhereOrderMatters(t *testing.T) {
+	l := ledgertest.NewUnder(t, state.Semantics1)
+	expect(t, l.As("admin").Apply(`
+version: 1
+fluents:
+  claimed: {channel: claims, type: ContextChange, key: [service], holds: "true"}
+  seen: {channel: sightings, type: ContextChange, key: [service], holds: "true"}
+channels:
+  claims: {publish: {allow: "!claimed(e.service)"}}
+  sightings: {publish: {allow: "true"}}
+  follows: {publish: {allow: "claimed(e.service)"}}
+`), "accepted")
+	publisher := l.As("publisher")
+	packed := func(channel string) *api.Outcome {
+		body, items := l.Batch(channel, note("maps", 1), note("maps", 2))
+		body.GetPublish().Packed = true
+		return publisher.Send(body, items)
+	}
+	expect(t, packed("claims"), "accepted")
+	l.Upgrade(state.Semantics2)
+	expect(t, packed("claims"), "order_matters")
+	expect(t, packed("sightings"), "accepted")
+	expect(t, packed("follows"), "accepted")
+	expect(t, publisher.Publish("claims", note("roads", 1), note("roads", 2)), "accepted")
+}
