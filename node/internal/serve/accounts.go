@@ -68,12 +68,27 @@ func (a *allowance) debt(now time.Time, limits policy.Limits) time.Duration {
 	return max(a.notifications.debt(now, limits.Rate), a.bytes.debt(now, limits.Bandwidth))
 }
 
+func (a *allowance) full(now time.Time) bool { return a.notifications.full(now) && a.bytes.full(now) }
+
 // An account is what one principal, or all unknown keys together, uses of this broker.
 type account struct {
+	// allowance is charged for all that is admitted. inTurn leaves out requests that wait for their forerunners, until they have a
+	// record. Otherwise a faulty broker could show a publisher's later requests first, and so keep out the one that they wait for.
 	allowance
+	inTurn                allowance
 	waitingBytes, readers int
 	// line holds its waiting requests. The last is the first to give up its room.
 	line list.List
+}
+
+// owes returns how long a request should wait for the rate. What only waiting requests have spent makes
+// for a short pause, since the client holds back the request that is in turn too.
+func (a *account) owes(now time.Time, limits policy.Limits, progress state.Progress) time.Duration {
+	debt := a.inTurn.debt(now, limits)
+	if progress == state.InTurn {
+		return debt
+	}
+	return max(debt, min(a.debt(now, limits), busyRetry))
 }
 
 type accounts struct {
@@ -120,10 +135,13 @@ func (a *accounts) admit(current *state.State, principal string, request *signin
 		return deferral(DeferBusy, busyRetry, "this principal has too many requests waiting")
 	}
 	if limited && progress != state.Recorded {
-		if debt := account.debt(now, limits); debt > 0 {
+		if debt := account.owes(now, limits, progress); debt > 0 {
 			return deferral(DeferRateLimited, debt, "this principal has used up the rate that the policy gives it")
 		}
 		account.spend(now, limits, notificationsIn(request), request.Size())
+		if progress == state.InTurn {
+			account.inTurn.spend(now, limits, notificationsIn(request), request.Size())
+		}
 	}
 	account.waitingBytes += requestOverhead + request.Size()
 	a.waitingBytes += requestOverhead + request.Size()
@@ -179,11 +197,16 @@ func (a *accounts) releaseLocked(waiting *waitingRequest) {
 	a.waitingBytes -= requestOverhead + waiting.Size()
 }
 
-func (a *accounts) charge(current *state.State, principal string, request *signing.Request, now time.Time) {
+// charge is for a record whose request this broker did not admit, or admitted ahead of its turn.
+func (a *accounts) charge(current *state.State, principal string, request *signing.Request, admitted bool, now time.Time) {
 	if limits, limited := limitsOf(current, principal, request); limited {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.of(principal).spend(now, limits, notificationsIn(request), request.Size())
+		account := a.of(principal)
+		account.inTurn.spend(now, limits, notificationsIn(request), request.Size())
+		if !admitted {
+			account.spend(now, limits, notificationsIn(request), request.Size())
+		}
 	}
 }
 
@@ -216,6 +239,6 @@ func (a *accounts) sweep(now time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	maps.DeleteFunc(a.byName, func(_ string, account *account) bool {
-		return account.waitingBytes == 0 && account.readers == 0 && account.notifications.full(now) && account.bytes.full(now)
+		return account.waitingBytes == 0 && account.readers == 0 && account.full(now) && account.inTurn.full(now)
 	})
 }

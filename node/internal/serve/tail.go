@@ -80,11 +80,12 @@ func (s *Service) headers(from uint64, horizon feed.Horizon) ([]*consensus.Entry
 
 func (s *Service) recorded(entry *consensus.Entry, current *state.State) {
 	s.metrics.countRecord(entry)
-	if s.answerWaiting(entry.Request, entry.Index) {
+	claims := s.answerWaiting(entry.Request, entry.Index)
+	if len(claims) > 0 && !claims[0].ahead {
 		return
 	}
-	// Another broker admitted it. Charging here as well makes a rate hold for the cluster as a whole.
+	// Charging for what another broker admitted makes a rate hold for the cluster as a whole.
 	if now := s.Now(); now.Sub(time.Unix(0, entry.Record.Time)) < maxChargedAge {
-		s.accounts.charge(current, entry.Record.Outcome.GetPrincipal(), entry.Request, now)
+		s.accounts.charge(current, entry.Record.Outcome.GetPrincipal(), entry.Request, len(claims) > 0, now)
 	}
 }

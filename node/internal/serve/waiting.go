@@ -36,6 +36,8 @@ type waitingRequest struct {
 	*signing.Request
 	principal string
 	since     time.Time
+	// ahead is set if it was admitted before its turn.
+	ahead bool
 	// ctx ends when the request stops waiting, and with it the replica's offers.
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -128,7 +130,7 @@ func (s *Service) enqueue(request *signing.Request, principal string, progress s
 	if deferred := s.accounts.admit(s.Machine.State(), principal, request, progress, now); deferred != nil {
 		return deferred
 	}
-	waiting := &waitingRequest{Request: request, principal: principal, since: now, outboxes: []*outbox{out}}
+	waiting := &waitingRequest{Request: request, principal: principal, since: now, ahead: progress == state.Ahead, outboxes: []*outbox{out}}
 	waiting.ctx, waiting.cancel = context.WithCancel(context.Background())
 	s.waiting.add(waiting)
 	for _, displaced := range s.accounts.lineUp(waiting, progress) {
@@ -164,14 +166,14 @@ func (s *Service) finish(waiting *waitingRequest, a answer) {
 	s.answerAll(s.waiting.remove(turnOf(waiting.Request), waiting), a)
 }
 
-// answerWaiting gives a certified record to all who claimed its turn, and reports whether there were any.
-func (s *Service) answerWaiting(request *signing.Request, record uint64) bool {
+// answerWaiting gives a certified record to all who claimed its turn, and returns them.
+func (s *Service) answerWaiting(request *signing.Request, record uint64) []*waitingRequest {
 	claims := s.waiting.remove(turnOf(request), nil)
 	if len(claims) > 0 {
 		s.metrics.latency.Observe(s.Now().Sub(claims[0].since).Seconds())
 	}
 	s.answerAll(claims, answer{record: record})
-	return len(claims) > 0
+	return claims
 }
 
 func (s *Service) answerAll(removed []*waitingRequest, a answer) {
