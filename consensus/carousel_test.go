@@ -129,10 +129,13 @@ func TestInVainALiarSkipsEveryHonestLeader(t *testing.T) {
 		}
 		c.withLatency()
 		time.Sleep(30 * devTimeout)
-		c.members[1].publish(1, 10)
-		if view := k.liar.view(); view != 4 {
-			t.Fatalf("the attack is to begin in view 4, not %d", view)
+		// Each leader has now been late, so they take turns.
+		for began := time.Now(); k.liar.view()%4 != 0; time.Sleep(devTimeout / 4) {
+			if time.Since(began) > 100*devTimeout {
+				t.Fatalf("the attack is to begin in a view of the liar's, not in %d", k.liar.view())
+			}
 		}
+		c.members[1].publish(1, 10)
 		c.dropping(func(to *broker, message any) bool {
 			switch message.(type) {
 			case *peerapi.Update, *peerapi.AppendRequest:
