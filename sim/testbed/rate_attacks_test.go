@@ -2,16 +2,12 @@ package testbed
 
 import (
 	"context"
-	"crypto/tls"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
@@ -48,20 +44,12 @@ type hoarder struct {
 
 func newHoarder(t *testing.T) *hoarder {
 	h := &hoarder{arena: newArena(t)}
-	_, err := h.Client(h.AdminKey).Administer(t.Context(), &api.Command{Action: &api.Command_ApplyPolicy{ApplyPolicy: ratedPolicy}})
-	h.check(err)
+	h.applyPolicy(ratedPolicy)
 	h.liar = h.Leader()
-	secure := credentials.NewTLS(&tls.Config{RootCAs: h.File.CertPool(), ServerName: signing.ServerName, MinVersion: tls.VersionTLS13})
-	for i, address := range h.File.Slots {
-		if i+1 == h.liar {
-			continue
+	for slot, broker := range h.dialAll() {
+		if slot != h.liar {
+			h.brokers = append(h.brokers, broker)
 		}
-		conn, err := grpc.NewClient("passthrough:///"+address, append(h.DialOptions(), grpc.WithTransportCredentials(secure))...)
-		h.check(err)
-		t.Cleanup(func() { conn.Close() })
-		h.brokers = append(h.brokers, api.NewBrokerClient(conn))
-		_, err = api.NewBrokerClient(conn).Status(t.Context(), &api.StatusRequest{})
-		h.check(err)
 	}
 	// Clients are further from the brokers than those are from each other.
 	h.host = h.world.Network.Host("publisher", simnet.Link{Delay: time.Millisecond})

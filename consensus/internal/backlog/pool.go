@@ -25,8 +25,9 @@ const (
 const (
 	// MaxBytes bounds a pool, and so what an honest broker can have in the leader's queue.
 	MaxBytes = 64 << 20
-	// maxBytesPerKey keeps one key from taking the whole pool.
-	maxBytesPerKey = MaxBytes / 4
+	// maxBytesPerKey keeps one key from taking the whole pool. It must cover the extra room that a broker
+	// gives a request that is in turn, or those that wait for that request could keep it out.
+	maxBytesPerKey = MaxBytes / 2
 	// overhead charges for the parsed request, so that small ones are bounded too.
 	overhead = 1 << 10
 )

@@ -44,12 +44,16 @@ func (b *bucket) spend(now time.Time, perSecond, n int) {
 	b.limiter.SetBurstAt(now, perSecond)
 }
 
-// debt returns how long it is until anything more may be spent at that rate.
-func (b *bucket) debt(now time.Time, perSecond int) time.Duration {
-	if b.limiter == nil || b.limiter.Burst() != perSecond {
+// debt returns how long it is until anything more may be spent at that rate, if so much is promised already.
+func (b *bucket) debt(now time.Time, perSecond, promised int) time.Duration {
+	if perSecond == 0 {
 		return 0
 	}
-	return time.Duration(max(0, 1-b.limiter.TokensAt(now)) / float64(perSecond) * float64(time.Second))
+	tokens := float64(perSecond)
+	if b.limiter != nil && b.limiter.Burst() == perSecond {
+		tokens = b.limiter.TokensAt(now)
+	}
+	return time.Duration(max(0, float64(1+promised)-tokens) / float64(perSecond) * float64(time.Second))
 }
 
 func (b *bucket) full(now time.Time) bool {
@@ -64,31 +68,48 @@ func (a *allowance) spend(now time.Time, limits policy.Limits, notifications, by
 	a.bytes.spend(now, limits.Bandwidth, bytes)
 }
 
-func (a *allowance) debt(now time.Time, limits policy.Limits) time.Duration {
-	return max(a.notifications.debt(now, limits.Rate), a.bytes.debt(now, limits.Bandwidth))
+func (a *allowance) debt(now time.Time, limits policy.Limits, promised load) time.Duration {
+	return max(a.notifications.debt(now, limits.Rate, promised.notifications), a.bytes.debt(now, limits.Bandwidth, promised.bytes))
 }
 
-func (a *allowance) full(now time.Time) bool { return a.notifications.full(now) && a.bytes.full(now) }
+// A load is what some requests will cost of an allowance.
+type load struct{ notifications, bytes int }
+
+func (l *load) add(request *signing.Request, times int) {
+	l.notifications, l.bytes = l.notifications+times*notificationsIn(request), l.bytes+times*request.Size()
+}
 
 // An account is what one principal, or all unknown keys together, uses of this broker.
+//
+// A faulty broker can show the others any request that it has kept back, as often as it likes. So only a certified record is
+// charged. A request that waits counts only while it does, and one that is ahead of its turn never against one that is in turn.
 type account struct {
-	// allowance is charged for all that is admitted. inTurn leaves out requests that wait for their forerunners, until they have a
-	// record. Otherwise a faulty broker could show a publisher's later requests first, and so keep out the one that they wait for.
 	allowance
-	inTurn                allowance
+	waiting, inTurn       load
 	waitingBytes, readers int
 	// line holds its waiting requests. The last is the first to give up its room.
 	line list.List
 }
 
-// owes returns how long a request should wait for the rate. What only waiting requests have spent makes
-// for a short pause, since the client holds back the request that is in turn too.
+// owes returns how long a request should wait for the rate. What others have only been promised makes
+// for a short pause, since it may come to nothing, and the client holds back all its requests meanwhile.
 func (a *account) owes(now time.Time, limits policy.Limits, progress state.Progress) time.Duration {
-	debt := a.inTurn.debt(now, limits)
+	promised := a.waiting
 	if progress == state.InTurn {
-		return debt
+		promised = a.inTurn
 	}
-	return max(debt, min(a.debt(now, limits), busyRetry))
+	return max(a.debt(now, limits, load{}), min(a.debt(now, limits, promised), busyRetry))
+}
+
+// count adds a waiting request, or with -1 takes it out.
+func (a *account) count(waiting *waitingRequest, times int) {
+	a.waitingBytes += times * (requestOverhead + waiting.Size())
+	if waiting.admittedAs != state.Recorded {
+		a.waiting.add(waiting.Request, times)
+	}
+	if waiting.admittedAs == state.InTurn {
+		a.inTurn.add(waiting.Request, times)
+	}
 }
 
 type accounts struct {
@@ -120,31 +141,27 @@ func notificationsIn(request *signing.Request) int {
 	return max(1, int(request.Body.GetPublish().GetCount()))
 }
 
-// admit reserves room for a request and charges for it, or says why not.
+// admit reserves room for a request, or says why not.
 // One that is in turn gets extra room, since those that fill the queue may be waiting for it.
-func (a *accounts) admit(current *state.State, principal string, request *signing.Request, progress state.Progress, now time.Time) *api.Deferral {
-	limits, limited := limitsOf(current, principal, request)
-	room := maxWaitingBytes
+func (a *accounts) admit(current *state.State, waiting *waitingRequest) *api.Deferral {
+	limits, limited := limitsOf(current, waiting.principal, waiting.Request)
+	room, progress := maxWaitingBytes, waiting.admittedAs
 	if progress == state.InTurn {
 		room *= 2
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	account := a.of(principal)
+	account := a.of(waiting.principal)
 	if account.waitingBytes >= room {
 		return deferral(DeferBusy, busyRetry, "this principal has too many requests waiting")
 	}
 	if limited && progress != state.Recorded {
-		if debt := account.owes(now, limits, progress); debt > 0 {
+		if debt := account.owes(waiting.since, limits, progress); debt > 0 {
 			return deferral(DeferRateLimited, debt, "this principal has used up the rate that the policy gives it")
 		}
-		account.spend(now, limits, notificationsIn(request), request.Size())
-		if progress == state.InTurn {
-			account.inTurn.spend(now, limits, notificationsIn(request), request.Size())
-		}
 	}
-	account.waitingBytes += requestOverhead + request.Size()
-	a.waitingBytes += requestOverhead + request.Size()
+	account.count(waiting, 1)
+	a.waitingBytes += requestOverhead + waiting.Size()
 	return nil
 }
 
@@ -152,12 +169,12 @@ func (a *accounts) admit(current *state.State, principal string, request *signin
 //
 // Whoever holds the most gives way. No test of a request could do instead: one that looks as if it could be ordered may
 // not be after a rollback, and a faulty leader can order its own keys' requests just as fast as they bring new ones.
-func (a *accounts) lineUp(waiting *waitingRequest, progress state.Progress) (displaced []*waitingRequest) {
+func (a *accounts) lineUp(waiting *waitingRequest) (displaced []*waitingRequest) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch line := &a.of(waiting.principal).line; {
 	case waiting.released:
-	case progress == state.InTurn:
+	case waiting.admittedAs == state.InTurn:
 		waiting.inLine = line.PushFront(waiting)
 	default:
 		waiting.inLine = line.PushBack(waiting)
@@ -193,20 +210,15 @@ func (a *accounts) releaseLocked(waiting *waitingRequest) {
 	if waiting.released = true; waiting.inLine != nil {
 		account.line.Remove(waiting.inLine)
 	}
-	account.waitingBytes -= requestOverhead + waiting.Size()
+	account.count(waiting, -1)
 	a.waitingBytes -= requestOverhead + waiting.Size()
 }
 
-// charge is for a record whose request this broker did not admit, or admitted ahead of its turn.
-func (a *accounts) charge(current *state.State, principal string, request *signing.Request, admitted bool, now time.Time) {
+func (a *accounts) charge(current *state.State, principal string, request *signing.Request, now time.Time) {
 	if limits, limited := limitsOf(current, principal, request); limited {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		account := a.of(principal)
-		account.inTurn.spend(now, limits, notificationsIn(request), request.Size())
-		if !admitted {
-			account.spend(now, limits, notificationsIn(request), request.Size())
-		}
+		a.of(principal).spend(now, limits, notificationsIn(request), request.Size())
 	}
 }
 
@@ -239,6 +251,6 @@ func (a *accounts) sweep(now time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	maps.DeleteFunc(a.byName, func(_ string, account *account) bool {
-		return account.waitingBytes == 0 && account.readers == 0 && account.full(now) && account.inTurn.full(now)
+		return account.waitingBytes == 0 && account.readers == 0 && account.notifications.full(now) && account.bytes.full(now)
 	})
 }

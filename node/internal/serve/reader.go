@@ -198,7 +198,7 @@ func (r *reader) flush(more bool) error {
 	now := r.Now()
 	r.client.mu.Lock()
 	r.client.allowance.spend(now, r.limits, count, weight)
-	debt := r.client.allowance.debt(now, r.limits)
+	debt := r.client.allowance.debt(now, r.limits, load{})
 	r.client.mu.Unlock()
 	paid := time.NewTimer(debt)
 	defer paid.Stop()

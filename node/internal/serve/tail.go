@@ -16,6 +16,7 @@ const (
 	// maxTailRecords is the longest step that is read record by record. After a longer one everyone looks for themselves.
 	maxTailRecords = 16384
 	// maxChargedAge keeps a broker that catches up from charging all of history to this second's rate.
+	// A request that waits here is charged whatever the clocks say.
 	maxChargedAge = 2 * time.Second
 )
 
@@ -80,12 +81,9 @@ func (s *Service) headers(from uint64, horizon feed.Horizon) ([]*consensus.Entry
 
 func (s *Service) recorded(entry *consensus.Entry, current *state.State) {
 	s.metrics.countRecord(entry)
-	claims := s.answerWaiting(entry.Request, entry.Index)
-	if len(claims) > 0 && !claims[0].ahead {
-		return
+	// Every broker charges for every record, so a rate holds for the cluster as a whole.
+	if now := s.Now(); now.Sub(time.Unix(0, entry.Record.Time)) < maxChargedAge || s.waiting.claims(turnOf(entry.Request)) {
+		s.accounts.charge(current, entry.Record.Outcome.GetPrincipal(), entry.Request, now)
 	}
-	// Charging for what another broker admitted makes a rate hold for the cluster as a whole.
-	if now := s.Now(); now.Sub(time.Unix(0, entry.Record.Time)) < maxChargedAge {
-		s.accounts.charge(current, entry.Record.Outcome.GetPrincipal(), entry.Request, len(claims) > 0, now)
-	}
+	s.answerWaiting(entry.Request, entry.Index)
 }

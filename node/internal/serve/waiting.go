@@ -34,10 +34,9 @@ func turnOf(request *signing.Request) turn {
 // A waitingRequest has been admitted and has no certified record yet.
 type waitingRequest struct {
 	*signing.Request
-	principal string
-	since     time.Time
-	// ahead is set if it was admitted before its turn.
-	ahead bool
+	principal  string
+	since      time.Time
+	admittedAs state.Progress
 	// ctx ends when the request stops waiting, and with it the replica's offers.
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -87,6 +86,12 @@ func (w *waitingRequests) add(waiting *waitingRequest) {
 	w.byTurn[turnOf(waiting.Request)] = append(w.byTurn[turnOf(waiting.Request)], waiting)
 }
 
+func (w *waitingRequests) claims(t turn) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.byTurn[t]) > 0
+}
+
 // remove takes out one request that claims a turn or, given nil, all.
 func (w *waitingRequests) remove(t turn, only *waitingRequest) []*waitingRequest {
 	w.mu.Lock()
@@ -127,13 +132,13 @@ func (s *Service) enqueue(request *signing.Request, principal string, progress s
 		return nil
 	}
 	now := s.Now()
-	if deferred := s.accounts.admit(s.Machine.State(), principal, request, progress, now); deferred != nil {
+	waiting := &waitingRequest{Request: request, principal: principal, since: now, admittedAs: progress, outboxes: []*outbox{out}}
+	if deferred := s.accounts.admit(s.Machine.State(), waiting); deferred != nil {
 		return deferred
 	}
-	waiting := &waitingRequest{Request: request, principal: principal, since: now, ahead: progress == state.Ahead, outboxes: []*outbox{out}}
 	waiting.ctx, waiting.cancel = context.WithCancel(context.Background())
 	s.waiting.add(waiting)
-	for _, displaced := range s.accounts.lineUp(waiting, progress) {
+	for _, displaced := range s.accounts.lineUp(waiting) {
 		s.finish(displaced, answer{deferral: deferral(DeferBusy, busyRetry, "this broker's queue is full, and this principal has the most in it")})
 	}
 	if waiting.ctx.Err() != nil {
@@ -166,14 +171,13 @@ func (s *Service) finish(waiting *waitingRequest, a answer) {
 	s.answerAll(s.waiting.remove(turnOf(waiting.Request), waiting), a)
 }
 
-// answerWaiting gives a certified record to all who claimed its turn, and returns them.
-func (s *Service) answerWaiting(request *signing.Request, record uint64) []*waitingRequest {
+// answerWaiting gives a certified record to all who claimed its turn.
+func (s *Service) answerWaiting(request *signing.Request, record uint64) {
 	claims := s.waiting.remove(turnOf(request), nil)
 	if len(claims) > 0 {
 		s.metrics.latency.Observe(s.Now().Sub(claims[0].since).Seconds())
 	}
 	s.answerAll(claims, answer{record: record})
-	return claims
 }
 
 func (s *Service) answerAll(removed []*waitingRequest, a answer) {
@@ -199,6 +203,9 @@ func (s *Service) reviewWaiting(patience time.Duration, rolledBack bool) {
 			s.finish(waiting, *final)
 		} else if now.Sub(waiting.since) > maxWait {
 			s.finish(waiting, answer{deferral: deferral(DeferNotOrdered, 0, "the request got no certified record within %v", maxWait)})
+		} else if rolledBack && progress == state.Ahead && waiting.admittedAs != state.Ahead {
+			// A leader could otherwise fill the room that is kept for requests in turn, by forking.
+			s.finish(waiting, answer{deferral: deferral(DeferBusy, busyRetry, "the record before this request has been taken back")})
 		} else if rolledBack {
 			s.offer(waiting)
 		} else if patience > 0 && mayBeArchived(s.Replica.View(), progress) && !waiting.searching.Swap(true) {
