@@ -82,8 +82,9 @@ func (s *Service) headers(from uint64, horizon feed.Horizon) ([]*consensus.Entry
 func (s *Service) recorded(entry *consensus.Entry, current *state.State) {
 	s.metrics.countRecord(entry)
 	// Every broker charges for every record, so a rate holds for the cluster as a whole.
-	if now := s.Now(); now.Sub(time.Unix(0, entry.Record.Time)) < maxChargedAge || s.waiting.claims(turnOf(entry.Request)) {
-		s.accounts.charge(current, entry.Record.Outcome.GetPrincipal(), entry.Request, now)
+	request, waits := s.waiting.whole(entry.Request)
+	if now := s.Now(); now.Sub(time.Unix(0, entry.Record.Time)) < maxChargedAge || waits {
+		s.accounts.charge(current, entry.Record.Outcome.GetPrincipal(), request, now)
 	}
 	s.answerWaiting(entry.Request, entry.Index)
 }

@@ -86,10 +86,16 @@ func (w *waitingRequests) add(waiting *waitingRequest) {
 	w.byTurn[turnOf(waiting.Request)] = append(w.byTurn[turnOf(waiting.Request)], waiting)
 }
 
-func (w *waitingRequests) claims(t turn) bool {
+// whole returns the waiting copy of a record's request, which still has its items, and whether there is one.
+func (w *waitingRequests) whole(request *signing.Request) (*signing.Request, bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return len(w.byTurn[t]) > 0
+	for _, waiting := range w.byTurn[turnOf(request)] {
+		if waiting.Hash == request.Hash {
+			return waiting.Request, true
+		}
+	}
+	return request, false
 }
 
 // remove takes out one request that claims a turn or, given nil, all.
@@ -203,7 +209,7 @@ func (s *Service) reviewWaiting(patience time.Duration, rolledBack bool) {
 			s.finish(waiting, *final)
 		} else if now.Sub(waiting.since) > maxWait {
 			s.finish(waiting, answer{deferral: deferral(DeferNotOrdered, 0, "the request got no certified record within %v", maxWait)})
-		} else if rolledBack && progress == state.Ahead && waiting.admittedAs != state.Ahead {
+		} else if progress == state.Ahead && waiting.admittedAs != state.Ahead {
 			// A leader could otherwise fill the room that is kept for requests in turn, by forking.
 			s.finish(waiting, answer{deferral: deferral(DeferBusy, busyRetry, "the record before this request has been taken back")})
 		} else if rolledBack {
