@@ -6,6 +6,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log"
@@ -13,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -31,6 +33,8 @@ const (
 
 // A session is a connection to any one of the hosts.
 type session struct {
+	// mark starts each message of this run. Those of an earlier run come back if its last acknowledgements were lost.
+	mark    string
 	hosts   []string
 	next    int
 	conn    *amqp.Connection
@@ -64,7 +68,7 @@ func (s *session) try(body string) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	pending, err := s.channel.PublishWithDeferredConfirmWithContext(ctx, "", queue, false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: []byte(body)})
+	pending, err := s.channel.PublishWithDeferredConfirmWithContext(ctx, "", queue, false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: []byte(s.mark + body)})
 	if err != nil {
 		return err
 	}
@@ -98,10 +102,13 @@ func (s *session) readBack() (map[string]int, error) {
 	}
 	seen := map[string]int{}
 	for delivery := range deliveries {
-		if err := delivery.Ack(false); err != nil || string(delivery.Body) == lastWord {
+		body, ours := strings.CutPrefix(string(delivery.Body), s.mark)
+		if err := delivery.Ack(false); err != nil || ours && body == lastWord {
 			return seen, errors.Join(err, s.conn.Close())
 		}
-		seen[string(delivery.Body)]++
+		if ours {
+			seen[body]++
+		}
 	}
 	return nil, errors.New("the connection ended before the queue did")
 }
@@ -145,7 +152,7 @@ func main() {
 		log.Fatal("usage: publisher HOST...")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, &session{hosts: os.Args[1:]})
+	err := run(ctx, &session{mark: rand.Text(), hosts: os.Args[1:]})
 	if stop(); err != nil {
 		log.Fatal(err)
 	}
