@@ -61,6 +61,6 @@ func (o *ordering) offer(ctx context.Context, leader int) error {
 }
 
 func (o *ordering) enqueue(request *signing.Request, from int) {
-	o.queue.Add(request, from, time.Now())
+	o.queue.Add(request, o.r.lineOf(request), from, time.Now())
 	o.toPropose.raise()
 }

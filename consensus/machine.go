@@ -95,3 +95,11 @@ func (m machineAdapter) Tags(entry *ledger.Entry) []store.Tag {
 func (r *Replica) standing(request *signing.Request) backlog.Standing {
 	return backlog.Standing(r.config.Machine.Standing(request))
 }
+
+// lineOf gives each key a line of its own, unless the machine says that anyone could have made it.
+func (r *Replica) lineOf(request *signing.Request) backlog.Line {
+	if machine, tells := r.config.Machine.(interface{ Unknown(signing.PublicKey) bool }); tells && machine.Unknown(request.Key) {
+		return backlog.Strangers
+	}
+	return backlog.Line(request.Key)
+}

@@ -232,7 +232,7 @@ func (r *Replica) Submit(ctx context.Context, request *signing.Request) error {
 	if err := r.fault(); err != nil {
 		return err
 	}
-	if !r.pool.Add(ctx, request, time.Now()) {
+	if !r.pool.Add(ctx, request, r.lineOf(request), time.Now()) {
 		return ErrBusy
 	}
 	if view := r.View(); view.Leader != r.config.Slot && view.toTime != nil {

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/tocsin/tocsin/api/peerapi"
+	"github.com/tocsin/tocsin/consensus/internal/backlog"
 	"github.com/tocsin/tocsin/consensus/internal/ledger"
 	"github.com/tocsin/tocsin/internal/agreement"
-	"github.com/tocsin/tocsin/signing"
 )
 
 // A tick is half an election timeout. These are counted in ticks, so that a broker
@@ -110,13 +110,13 @@ func (o *ordering) excuseCrowding(yield ledger.Yield) {
 	if yield.Recorded < blockBytes/share && len(yield.Requests) < ledger.MaxBlockRequests/share {
 		return
 	}
-	filled := map[signing.PublicKey]int{}
+	filled := map[backlog.Line]int{}
 	for _, request := range yield.Requests {
-		filled[request.Key] += max(request.Size(), blockBytes/ledger.MaxBlockRequests)
+		filled[o.r.lineOf(request)] += max(request.Size(), blockBytes/ledger.MaxBlockRequests)
 	}
-	for key, bytes := range filled {
+	for line, bytes := range filled {
 		if bytes >= blockBytes/share {
-			o.r.pool.Excuse(key)
+			o.r.pool.Excuse(line)
 		}
 	}
 }

@@ -50,7 +50,7 @@ func TestTheQueueYieldsEachRequestOnceAndInOrder(t *testing.T) {
 			return len(block)
 		}
 		for _, r := range rapid.Permutation(all).Draw(t, "arrival") {
-			if queue.Add(r, 1, time.Unix(1, 0)); rapid.Bool().Draw(t, "take") {
+			if queue.Add(r, Line(r.Key), 1, time.Unix(1, 0)); rapid.Bool().Draw(t, "take") {
 				take()
 			}
 		}
@@ -66,9 +66,9 @@ func TestTheQueueYieldsEachRequestOnceAndInOrder(t *testing.T) {
 func TestAFloodDelaysOnlyItsOwnKey(t *testing.T) {
 	queue, state := new(Queue), streams{}
 	for sequence := range byte(200) {
-		queue.Add(request(1, sequence+1, 10), 1, time.Unix(1, 0))
+		queue.Add(request(1, sequence+1, 10), Line{1}, 1, time.Unix(1, 0))
 	}
-	queue.Add(request(2, 1, 10), 1, time.Unix(1, 0))
+	queue.Add(request(2, 1, 10), Line{2}, 1, time.Unix(1, 0))
 	if block := queue.Take(Limits{Bytes: 100, Requests: 2}, state.judge, state.take); block[1].Key != (signing.PublicKey{2}) {
 		t.Fatal("the quiet key was not served in the first round")
 	}
@@ -77,15 +77,15 @@ func TestAFloodDelaysOnlyItsOwnKey(t *testing.T) {
 func TestOneKeyCannotFillThePool(t *testing.T) {
 	pool, large := NewPool(func() {}), request(1, 1, 1<<20)
 	ctx, cancel := context.WithCancel(t.Context())
-	for pool.Add(ctx, large, time.Time{}) {
-		if pool.bytes > maxBytesPerKey {
+	for pool.Add(ctx, large, Line{1}, time.Time{}) {
+		if pool.bytes > maxBytesPerLine {
 			t.Fatal("one key has passed its share")
 		}
 	}
-	if !pool.Add(t.Context(), request(2, 1, 1<<20), time.Time{}) {
+	if !pool.Add(t.Context(), request(2, 1, 1<<20), Line{2}, time.Time{}) {
 		t.Fatal("another key found no room")
 	}
-	if cancel(); !pool.Add(t.Context(), large, time.Time{}) {
+	if cancel(); !pool.Add(t.Context(), large, Line{1}, time.Time{}) {
 		t.Fatal("abandoned requests kept their room")
 	}
 }
@@ -94,7 +94,7 @@ func TestARequestStaysUntilItsRecordIsCertified(t *testing.T) {
 	pool, state, start := NewPool(func() {}), streams{}, time.Unix(1, 0)
 	size := func() uint64 { return 5 }
 	first := request(1, 1, 10)
-	pool.Add(t.Context(), first, time.Time{})
+	pool.Add(t.Context(), first, Line{1}, time.Time{})
 	pool.Review(start, state.judge, size, 4)
 	if waited := pool.Review(start.Add(time.Second), state.judge, size, 4); waited != time.Second {
 		t.Fatalf("it has waited %v", waited)
@@ -111,10 +111,23 @@ func TestARequestStaysUntilItsRecordIsCertified(t *testing.T) {
 func TestAnAbandonedRequestIsNotWaiting(t *testing.T) {
 	pool := NewPool(func() {})
 	ctx, abandon := context.WithCancel(t.Context())
-	pool.Add(ctx, request(1, 1, 10), time.Time{})
+	pool.Add(ctx, request(1, 1, 10), Line{1}, time.Time{})
 	before := pool.Waiting()
 	abandon()
 	if after := pool.Waiting(); !before || after {
 		t.Fatalf("waiting was %v before it was abandoned, and %v after", before, after)
+	}
+}
+
+func TestOnlyStrangersAreTimedAfreshWhileTheirLineIsCrowded(t *testing.T) {
+	for line, want := range map[Line]time.Duration{Strangers: time.Second, {1}: 2 * time.Second} {
+		pool, size, start := NewPool(func() {}), func() uint64 { return 1 }, time.Unix(1, 0)
+		pool.Add(t.Context(), request(1, 1, 10), line, start)
+		pool.Review(start, streams{}.judge, size, 1)
+		pool.Excuse(line)
+		pool.Review(start.Add(time.Second), streams{}.judge, size, 1)
+		if waited := pool.Review(start.Add(2*time.Second), streams{}.judge, size, 1); waited != want {
+			t.Errorf("the first of line %d has waited %v, not %v", line[0], waited, want)
+		}
 	}
 }

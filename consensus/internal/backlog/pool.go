@@ -25,9 +25,9 @@ const (
 const (
 	// MaxBytes bounds a pool, and so what an honest broker can have in the leader's queue.
 	MaxBytes = 64 << 20
-	// maxBytesPerKey keeps one key from taking the whole pool. It must cover the extra room that a broker
+	// maxBytesPerLine keeps one line from taking the whole pool. It must cover the extra room that a broker
 	// gives a request that is in turn, or those that wait for that request could keep it out.
-	maxBytesPerKey = MaxBytes / 2
+	maxBytesPerLine = MaxBytes / 2
 	// overhead charges for the parsed request, so that small ones are bounded too.
 	overhead = 1 << 10
 )
@@ -38,6 +38,7 @@ type waiter struct {
 	number  uint64
 	ctx     context.Context
 	request *signing.Request
+	line    Line
 	came    time.Time
 	// owed is how long the leader's ledger was when it came. It is sorted once this broker's is as long.
 	owed uint64
@@ -61,39 +62,41 @@ type Pool struct {
 	expected map[place]bool
 	parked   map[place]*waiter
 	bytes    int
-	byKey    map[signing.PublicKey]int
-	// excused holds, for some keys of byKey, the number of the last request that Oldest is to pass over.
-	excused map[signing.PublicKey]uint64
+	byLine   map[Line]int
+	// excused holds, for some lines of byLine, the number of the last request that Oldest is to pass over.
+	excused map[Line]uint64
+	// strangersCrowd is set if they have been excused since the last review.
+	strangersCrowd bool
 }
 
 // NewPool returns a pool that calls onAdded, which must not block, whenever there is more to offer.
 func NewPool(onAdded func()) *Pool {
 	return &Pool{
-		onAdded: onAdded, byKey: map[signing.PublicKey]int{}, excused: map[signing.PublicKey]uint64{},
+		onAdded: onAdded, byLine: map[Line]int{}, excused: map[Line]uint64{},
 		expected: map[place]bool{}, parked: map[place]*waiter{},
 	}
 }
 
 // Add reports false if there is no room.
-func (p *Pool) Add(ctx context.Context, request *signing.Request, now time.Time) bool {
+func (p *Pool) Add(ctx context.Context, request *signing.Request, line Line, now time.Time) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.fits(request) {
+	if !p.fits(request, line) {
 		p.drop(func(w *waiter) bool { return w.ctx.Err() != nil })
-		if !p.fits(request) {
+		if !p.fits(request, line) {
 			return false
 		}
 	}
 	p.added++
-	p.waiters = append(p.waiters, &waiter{number: p.added, ctx: ctx, request: request, came: now})
+	p.waiters = append(p.waiters, &waiter{number: p.added, ctx: ctx, request: request, line: line, came: now})
 	p.bytes += cost(request)
-	p.byKey[request.Key] += cost(request)
+	p.byLine[line] += cost(request)
 	p.onAdded()
 	return true
 }
 
-func (p *Pool) fits(request *signing.Request) bool {
-	return p.bytes+cost(request) <= MaxBytes && p.byKey[request.Key]+cost(request) <= maxBytesPerKey
+func (p *Pool) fits(request *signing.Request, line Line) bool {
+	return p.bytes+cost(request) <= MaxBytes && p.byLine[line]+cost(request) <= maxBytesPerLine
 }
 
 func (p *Pool) drop(done func(*waiter) bool) {
@@ -107,9 +110,9 @@ func (p *Pool) drop(done func(*waiter) bool) {
 			delete(p.parked, at)
 		}
 		p.bytes -= cost(w.request)
-		if p.byKey[w.request.Key] -= cost(w.request); p.byKey[w.request.Key] == 0 {
-			delete(p.byKey, w.request.Key)
-			delete(p.excused, w.request.Key)
+		if p.byLine[w.line] -= cost(w.request); p.byLine[w.line] == 0 {
+			delete(p.byLine, w.line)
+			delete(p.excused, w.line)
 		}
 		return true
 	})
@@ -146,13 +149,15 @@ func (p *Pool) HasUnpassed() bool {
 	return p.passed < p.added
 }
 
-// Excuse has [Pool.Oldest] pass over the requests of a key that have come so far.
-func (p *Pool) Excuse(key signing.PublicKey) {
+// Excuse has [Pool.Oldest] pass over the requests of a line that have come so far.
+// Strangers also wait behind requests that this broker has never seen, so [Pool.Review] times them afresh.
+func (p *Pool) Excuse(line Line) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.byKey[key] > 0 {
-		p.excused[key] = p.added
+	if p.byLine[line] > 0 {
+		p.excused[line] = p.added
 	}
+	p.strangersCrowd = p.strangersCrowd || line == Strangers
 }
 
 // review returns a request's standing, and whether it needs nothing more.
@@ -175,19 +180,20 @@ func (w *waiter) review(judge func(*signing.Request) Standing, size func() uint6
 func (p *Pool) Review(now time.Time, judge func(*signing.Request) Standing, size func() uint64, certified uint64) (longest time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	timed := map[signing.PublicKey]bool{}
+	timed := map[Line]bool{}
 	p.drop(func(w *waiter) bool {
 		standing, done := w.review(judge, size, certified)
 		// A key's later requests wait behind its own, which is no fault of the leader's.
-		if standing == Next && !timed[w.request.Key] {
-			timed[w.request.Key] = true
-			if w.nextSince.IsZero() {
+		if standing == Next && !timed[w.line] {
+			timed[w.line] = true
+			if w.nextSince.IsZero() || w.line == Strangers && p.strangersCrowd {
 				w.nextSince = now
 			}
 			longest = max(longest, now.Sub(w.nextSince))
 		}
 		return done
 	})
+	p.strangersCrowd = false
 	return longest
 }
 

@@ -14,12 +14,12 @@ type queued struct {
 	since time.Time
 }
 
-// A Queue serves keys in turn, so that one that floods delays only itself.
+// A Queue serves lines in turn, so that one that floods delays only itself.
 type Queue struct {
 	mu    sync.Mutex
-	lines map[signing.PublicKey][]queued
+	lines map[Line][]queued
 	// turns holds each key of lines once, the next to be served first.
-	turns []signing.PublicKey
+	turns []Line
 	held  map[signing.Hash]bool
 	// bytesFrom is kept by forwarding slot, so that a liar cannot crowd out honest brokers.
 	bytesFrom map[int]int
@@ -33,20 +33,20 @@ func (q *Queue) Has(hash signing.Hash) bool {
 }
 
 // Add takes a verified request from a slot, unless it is there already or that slot has used up its room.
-func (q *Queue) Add(request *signing.Request, from int, now time.Time) {
+func (q *Queue) Add(request *signing.Request, key Line, from int, now time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.held == nil {
-		q.lines, q.held, q.bytesFrom = map[signing.PublicKey][]queued{}, map[signing.Hash]bool{}, map[int]int{}
+		q.lines, q.held, q.bytesFrom = map[Line][]queued{}, map[signing.Hash]bool{}, map[int]int{}
 	}
 	if q.held[request.Hash] || q.bytesFrom[from]+cost(request) > MaxBytes {
 		return
 	}
-	if len(q.lines[request.Key]) == 0 {
-		q.turns = append(q.turns, request.Key)
+	if len(q.lines[key]) == 0 {
+		q.turns = append(q.turns, key)
 	}
-	line := q.lines[request.Key]
-	q.lines[request.Key] = slices.Insert(line, placeInLine(line, request), queued{request, from, now})
+	line := q.lines[key]
+	q.lines[key] = slices.Insert(line, placeInLine(line, request), queued{request, from, now})
 	q.held[request.Hash] = true
 	q.bytesFrom[from] += cost(request)
 }
@@ -86,9 +86,9 @@ func (q *Queue) Take(limits Limits, judge func(*signing.Request) Standing, taken
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	size := 0
-	var blocked []signing.PublicKey
+	var blocked []Line
 	// waiting counts, by key, the requests at the head of its line that were judged Later in this call.
-	waiting := map[signing.PublicKey]int{}
+	waiting := map[Line]int{}
 	for len(q.turns) > 0 && len(block) < limits.Requests {
 		key := q.turns[0]
 		line, at := q.lines[key], waiting[key]
@@ -116,7 +116,7 @@ func (q *Queue) Take(limits Limits, judge func(*signing.Request) Standing, taken
 		}
 		q.remove(key, at)
 	}
-	q.turns = slices.DeleteFunc(append(q.turns, blocked...), func(key signing.PublicKey) bool {
+	q.turns = slices.DeleteFunc(append(q.turns, blocked...), func(key Line) bool {
 		if len(q.lines[key]) > 0 {
 			return false
 		}
@@ -126,7 +126,7 @@ func (q *Queue) Take(limits Limits, judge func(*signing.Request) Standing, taken
 	return block
 }
 
-func (q *Queue) remove(key signing.PublicKey, at int) {
+func (q *Queue) remove(key Line, at int) {
 	line := q.lines[key]
 	delete(q.held, line[at].Hash)
 	q.bytesFrom[line[at].from] -= cost(line[at].Request)

@@ -36,7 +36,7 @@ func (p *Pool) Oldest(judge func(*signing.Request) Standing, size func() uint64,
 		if w.number > p.sorted {
 			return time.Time{}, false
 		}
-		if standing, done := w.review(judge, size, certified); w.inTurn && !done && standing != Later && w.number > p.excused[w.request.Key] {
+		if standing, done := w.review(judge, size, certified); w.inTurn && !done && standing != Later && w.number > p.excused[w.line] {
 			return w.came, true
 		}
 		p.passed = w.number
@@ -79,7 +79,7 @@ func (p *Pool) unpark(at place, now time.Time) {
 	for w := p.parked[at]; w != nil; w = p.parked[at] {
 		delete(p.parked, at)
 		p.added++
-		p.waiters = append(p.waiters, &waiter{number: p.added, ctx: w.ctx, request: w.request, came: now, inTurn: true})
+		p.waiters = append(p.waiters, &waiter{number: p.added, ctx: w.ctx, request: w.request, line: w.line, came: now, inTurn: true})
 		w.moved, at = true, at.next()
 		p.onAdded()
 	}

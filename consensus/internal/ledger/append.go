@@ -86,7 +86,7 @@ func (l *Ledger) begin(roster *signing.Roster, raftIndex uint64, at int64) *Entr
 type Yield struct {
 	// Ends holds the ledger after each block that left a record.
 	Ends []End
-	// Requests are those that left a record.
+	// Requests are those that left a record, with their items even if they were refused.
 	Requests []*signing.Request
 	// Blocks counts them all, and Dropped the requests that left no record.
 	Blocks, Dropped int
@@ -111,12 +111,7 @@ func (l *Ledger) Run(ctx context.Context, roster *signing.Roster, view uint64, b
 		if block.RaftIndex <= l.last.RaftIndex {
 			continue
 		}
-		drafts, recorded := l.decide(roster, block)
-		yield.Recorded, yield.Wasted = yield.Recorded+recorded, yield.Wasted+block.Size-recorded
-		yield.Dropped += len(block.Requests) - len(drafts)
-		for _, d := range drafts {
-			yield.Requests = append(yield.Requests, d.Request)
-		}
+		drafts := l.decide(roster, block, &yield)
 		if len(drafts) == 0 {
 			continue
 		}
@@ -148,9 +143,9 @@ func (l *Ledger) Run(ctx context.Context, roster *signing.Roster, view uint64, b
 	return yield, true, l.commit(batch, entries)
 }
 
-func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft, recorded int) {
-	at, kept := max(block.Time, l.last.Time), 0
-	drafts = make([]draft, 0, len(block.Requests))
+func (l *Ledger) decide(roster *signing.Roster, block Block, yield *Yield) []draft {
+	at, kept, recorded := max(block.Time, l.last.Time), 0, 0
+	drafts := make([]draft, 0, len(block.Requests))
 	for _, placed := range block.Requests {
 		outcome := l.machine.Decide(placed.Request, l.Applied(), time.Unix(0, at))
 		if outcome == nil {
@@ -168,14 +163,17 @@ func (l *Ledger) decide(roster *signing.Roster, block Block) (drafts []draft, re
 		kept += entry.Request.Size()
 		l.apply(entry)
 		drafts, recorded = append(drafts, l.draft(entry, placed.ItemsAt)), recorded+placed.Size()
+		yield.Requests = append(yield.Requests, placed.Request)
 	}
+	yield.Recorded, yield.Wasted = yield.Recorded+recorded, yield.Wasted+block.Size-recorded
+	yield.Dropped += len(block.Requests) - len(drafts)
 	// Entries stay in memory for a while, and would keep a whole block there for the sake of a few bytes of it.
 	if kept < block.Size/2 {
 		for _, d := range drafts {
 			d.detach()
 		}
 	}
-	return drafts, recorded
+	return drafts
 }
 
 // write adds the records of one block to a batch.

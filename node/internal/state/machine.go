@@ -79,6 +79,15 @@ func (m *Machine) Standing(request *signing.Request) consensus.Standing {
 	return consensus.Later
 }
 
+// Unknown reports whether a key is neither a principal's nor the refresher's.
+func (m *Machine) Unknown(key signing.PublicKey) bool {
+	s := m.State()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	_, enrolled := s.keyOwners[key]
+	return !enrolled && key != s.refresherKey
+}
+
 // Tags implements [consensus.Machine].
 func (m *Machine) Tags(entry *consensus.Entry) []consensus.Tag {
 	if entry.Record.Checkpoint != nil {
