@@ -185,7 +185,8 @@ func (p *Pool) Review(now time.Time, judge func(*signing.Request) Standing, size
 		standing, done := w.review(judge, size, certified)
 		// A key's later requests wait behind its own, which is no fault of the leader's.
 		if standing == Next && !timed[w.line] {
-			timed[w.line] = true
+			// Each stranger is timed, or a leader could hold one behind any number of its own.
+			timed[w.line] = w.line != Strangers
 			if w.nextSince.IsZero() || w.line == Strangers && p.strangersCrowd {
 				w.nextSince = now
 			}

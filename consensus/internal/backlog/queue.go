@@ -86,7 +86,9 @@ func (q *Queue) Take(limits Limits, judge func(*signing.Request) Standing, taken
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	size := 0
-	var blocked []Line
+	// tooLarge are the lines whose next request does not fit. They go first in the next block. Ending this one
+	// there would let a line of large requests hold every other line to one request a block.
+	var blocked, tooLarge []Line
 	// waiting counts, by key, the requests at the head of its line that were judged Later in this call.
 	waiting := map[Line]int{}
 	for len(q.turns) > 0 && len(block) < limits.Requests {
@@ -107,16 +109,18 @@ func (q *Queue) Take(limits Limits, judge func(*signing.Request) Standing, taken
 			continue
 		}
 		if standing == Next {
-			if size += candidate.Size(); size > limits.Bytes && len(block) > 0 {
-				break
+			if size+candidate.Size() > limits.Bytes && len(block) > 0 {
+				q.turns, tooLarge = q.turns[1:], append(tooLarge, key)
+				continue
 			}
+			size += candidate.Size()
 			block = append(block, candidate.Request)
 			taken(candidate.Request)
 			q.turns = append(q.turns[1:], key)
 		}
 		q.remove(key, at)
 	}
-	q.turns = slices.DeleteFunc(append(q.turns, blocked...), func(key Line) bool {
+	q.turns = slices.DeleteFunc(slices.Concat(tooLarge, q.turns, blocked), func(key Line) bool {
 		if len(q.lines[key]) > 0 {
 			return false
 		}
