@@ -58,7 +58,7 @@ Without a key it can only read open channels. Beyond loopback it needs TLS and t
 	return command
 }
 
-// memoryTarget makes Go collect garbage early, so that what the gateway's limits allow stays within 512 MiB.
+// memoryTarget makes Go collect garbage early, so that under a flood the gateway holds little more than it must.
 const memoryTarget = 350 << 20
 
 func (f *gatewayFlags) run(command *cobra.Command) error {
