@@ -103,7 +103,7 @@ func (e *epoch) timeRequests() {
 	e.step(func(rules *agreement.Member) { rules.Waiting(time.Since(since), waits) })
 }
 
-// excuseCrowding stops timing the requests of a key that has just filled much of a block, since they wait behind each other.
+// excuseCrowding stops timing the requests of a key that has just had its part of a crowded block, since they wait behind each other.
 // No other key's requests are excused, or a leader could delay everyone by keeping large ones of its own flowing.
 func (o *ordering) excuseCrowding(yield ledger.Yield) {
 	const share = 4
@@ -114,10 +114,8 @@ func (o *ordering) excuseCrowding(yield ledger.Yield) {
 	for _, request := range yield.Requests {
 		filled[o.r.lineOf(request)] += max(request.Size(), blockBytes/ledger.MaxBlockRequests)
 	}
-	for line, bytes := range filled {
-		if bytes >= blockBytes/share {
-			o.r.pool.Excuse(line)
-		}
+	for _, line := range backlog.Crowding(filled, blockBytes/share) {
+		o.r.pool.Excuse(line)
 	}
 }
 

@@ -2,6 +2,7 @@ package backlog
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -129,5 +130,18 @@ func TestOnlyStrangersAreTimedAfreshWhileTheirLineIsCrowded(t *testing.T) {
 		if waited := pool.Review(start.Add(2*time.Second), streams{}.judge, size, 1); waited != want {
 			t.Errorf("the first of line %d has waited %v, not %v", line[0], waited, want)
 		}
+	}
+}
+
+func TestALineCrowdsOnlyIfItHasHadItsPartOfTheBlock(t *testing.T) {
+	filled := map[Line]int{{1}: 1, {2}: 1000}
+	if got := Crowding(filled, 250); !slices.Equal(got, []Line{{2}}) {
+		t.Errorf("beside one large line, %d lines crowd", len(got))
+	}
+	for key := range byte(100) {
+		filled[Line{key + 2}] = 10
+	}
+	if got := Crowding(filled, 250); len(got) != 100 || slices.Contains(got, Line{1}) {
+		t.Errorf("of 100 equal lines and a small one, %d crowd", len(got))
 	}
 }
