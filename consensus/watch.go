@@ -107,15 +107,19 @@ func (e *epoch) timeRequests() {
 // No other key's requests are excused, or a leader could delay everyone by keeping large ones of its own flowing.
 func (o *ordering) excuseCrowding(yield ledger.Yield) {
 	const share = 4
-	if yield.Recorded < blockBytes/share && len(yield.Requests) < ledger.MaxBlockRequests/share {
-		return
-	}
 	filled := map[backlog.Line]int{}
 	for _, request := range yield.Requests {
 		filled[o.r.lineOf(request)] += max(request.Size(), blockBytes/ledger.MaxBlockRequests)
 	}
-	for _, line := range backlog.Crowding(filled, blockBytes/share) {
-		o.r.pool.Excuse(line)
+	if yield.Recorded >= blockBytes/share || len(yield.Requests) >= ledger.MaxBlockRequests/share {
+		for _, line := range backlog.Crowding(filled, blockBytes/share) {
+			o.r.pool.Excuse(line)
+			delete(filled, line)
+		}
+	}
+	// A key that got less is timed again, or a leader could let its excused requests through one at a time.
+	for line := range filled {
+		o.r.pool.EndExcuse(line)
 	}
 }
 

@@ -8,8 +8,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/internal/agreement"
@@ -62,39 +60,11 @@ func (c *crowd) Intercept(intruder fault.Intruder, message *fault.Message) {
 	}
 }
 
-// run keeps so many requests in the queue of each honest leader.
+// run feeds requests of just over half a block, each under a new key.
 func (c *crowd) run(ctx context.Context) {
-	intruder := *c.intruder.Load()
-	roster := intruder.Roster()
-	items, _ := proto.Marshal(&api.Items{Items: [][]byte{make([]byte, 513<<10)}})
-	publish, _ := signing.DescribeItems("tips", items)
-	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
-		view := c.view.Load()
-		leader := agreement.RosterOf(roster).LeaderOf(view)
-		if leader == intruder.Slot() {
-			continue
-		}
-		round, cancel := context.WithCancel(ctx)
-		stream, err := intruder.Peer(leader).Forward(round)
-		for queued := 0; err == nil && c.view.Load() == view && ctx.Err() == nil; {
-			if queued >= c.keys {
-				select {
-				case <-c.ordered:
-					queued--
-				case <-time.After(time.Millisecond):
-				}
-				continue
-			}
-			id := signing.NewStreamID(time.Now())
-			request, _ := signing.SignRequest(signing.GenerateKey(), &api.RequestBody{
-				Cluster: c.File.ID[:], Generation: roster.Delegation.Generation, Stream: id[:], Sequence: 1, Action: &api.RequestBody_Publish{Publish: publish},
-			}, items, strangerWork)
-			err = stream.Send(&peerapi.Forwarded{RosterHash: roster.Hash[:], View: view, Request: request.Wire})
-			queued++
-			c.forwarded.Add(1)
-		}
-		cancel()
-	}
+	c.feed(ctx, 1, func() *api.Request {
+		return c.signTip(signing.GenerateKey(), signing.NewStreamID(time.Now()), 1, 513<<10)
+	})
 }
 
 // bait gives honest followers small requests of unknown keys, which they time while those wait behind the crowd.

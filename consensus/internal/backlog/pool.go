@@ -160,6 +160,16 @@ func (p *Pool) Excuse(line Line) {
 	p.strangersCrowd = p.strangersCrowd || line == Strangers
 }
 
+// EndExcuse has [Pool.Oldest] look again at the requests of a line that it has passed over.
+func (p *Pool) EndExcuse(line Line) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.excused[line] > 0 {
+		delete(p.excused, line)
+		p.passed = 0
+	}
+}
+
 // review returns a request's standing, and whether it needs nothing more.
 func (w *waiter) review(judge func(*signing.Request) Standing, size func() uint64, certified uint64) (standing Standing, done bool) {
 	if w.moved || w.ctx.Err() != nil {

@@ -91,6 +91,9 @@ func (q *Queue) Take(limits Limits, judge func(*signing.Request) Standing, taken
 	var blocked, tooLarge []Line
 	// waiting counts, by key, the requests at the head of its line that were judged Later in this call.
 	waiting := map[Line]int{}
+	// A turn lasts for half of an equal share. With one request for each turn, large ones that
+	// fill a block to the brim would hold a line of small ones to a request or two in each block.
+	quantum, served := limits.Bytes/max(len(q.turns), 1)/2, map[Line]int{}
 	for len(q.turns) > 0 && len(block) < limits.Requests {
 		key := q.turns[0]
 		line, at := q.lines[key], waiting[key]
@@ -116,7 +119,9 @@ func (q *Queue) Take(limits Limits, judge func(*signing.Request) Standing, taken
 			size += candidate.Size()
 			block = append(block, candidate.Request)
 			taken(candidate.Request)
-			q.turns = append(q.turns[1:], key)
+			if served[key] += max(candidate.Size(), limits.Bytes/limits.Requests); served[key] >= quantum {
+				q.turns, served[key] = append(q.turns[1:], key), 0
+			}
 		}
 		q.remove(key, at)
 	}
