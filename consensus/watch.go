@@ -119,7 +119,7 @@ func (o *ordering) excuseCrowding(yield ledger.Yield) {
 	}
 	// A key that got less is timed again, or a leader could let its excused requests through one at a time.
 	for line := range filled {
-		o.r.pool.EndExcuse(line)
+		o.r.pool.EndExcuse(line, time.Now())
 	}
 }
 

@@ -65,6 +65,8 @@ type Pool struct {
 	byLine   map[Line]int
 	// excused holds, for some lines of byLine, the number of the last request that Oldest is to pass over.
 	excused map[Line]uint64
+	// resumed holds, for some lines of excused, when the excuse ended.
+	resumed map[Line]time.Time
 	// strangersCrowd is set if they have been excused since the last review.
 	strangersCrowd bool
 }
@@ -72,7 +74,7 @@ type Pool struct {
 // NewPool returns a pool that calls onAdded, which must not block, whenever there is more to offer.
 func NewPool(onAdded func()) *Pool {
 	return &Pool{
-		onAdded: onAdded, byLine: map[Line]int{}, excused: map[Line]uint64{},
+		onAdded: onAdded, byLine: map[Line]int{}, excused: map[Line]uint64{}, resumed: map[Line]time.Time{},
 		expected: map[place]bool{}, parked: map[place]*waiter{},
 	}
 }
@@ -113,6 +115,7 @@ func (p *Pool) drop(done func(*waiter) bool) {
 		if p.byLine[w.line] -= cost(w.request); p.byLine[w.line] == 0 {
 			delete(p.byLine, w.line)
 			delete(p.excused, w.line)
+			delete(p.resumed, w.line)
 		}
 		return true
 	})
@@ -146,7 +149,7 @@ func (p *Pool) after(number uint64) []*waiter {
 func (p *Pool) HasUnpassed() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.passed < p.added
+	return p.passed < p.added || len(p.resumed) > 0
 }
 
 // Excuse has [Pool.Oldest] pass over the requests of a line that have come so far.
@@ -156,17 +159,18 @@ func (p *Pool) Excuse(line Line) {
 	defer p.mu.Unlock()
 	if p.byLine[line] > 0 {
 		p.excused[line] = p.added
+		delete(p.resumed, line)
 	}
 	p.strangersCrowd = p.strangersCrowd || line == Strangers
 }
 
-// EndExcuse has [Pool.Oldest] look again at the requests of a line that it has passed over.
-func (p *Pool) EndExcuse(line Line) {
+// EndExcuse has [Pool.Oldest] time the excused requests of a line from now. Their wait so far must not count,
+// since an honest leader too sends a small block when the line's next request does not fit in it.
+func (p *Pool) EndExcuse(line Line, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.excused[line] > 0 {
-		delete(p.excused, line)
-		p.passed = 0
+	if p.excused[line] > 0 && p.resumed[line].IsZero() {
+		p.resumed[line] = now
 	}
 }
 

@@ -28,15 +28,39 @@ func (p place) next() place { return place{p.key, p.stream, p.sequence + 1} }
 //
 // It must be asked soon after each Add, with the size that the leader's ledger is known to have. Going by this broker's
 // own ledger would let a leader gain time by keeping it one block behind. The other arguments are those of Review.
-func (p *Pool) Oldest(judge func(*signing.Request) Standing, size func() uint64, certified, owed uint64) (time.Time, bool) {
+func (p *Pool) Oldest(judge func(*signing.Request) Standing, size func() uint64, certified, owed uint64) (since time.Time, waits bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.sort(judge, size(), owed)
+	due := func(w *waiter) bool {
+		standing, done := w.review(judge, size, certified)
+		return w.inTurn && !done && standing != Later
+	}
+	since, waits = p.firstUnexcused(due)
+	stillWaits := map[Line]bool{}
+	for i := 0; i < len(p.waiters) && len(stillWaits) < len(p.resumed); i++ {
+		w := p.waiters[i]
+		if !stillWaits[w.line] && !p.resumed[w.line].IsZero() && w.number <= p.excused[w.line] && (w.number > p.sorted || due(w)) {
+			stillWaits[w.line] = true
+		}
+	}
+	for line, resumed := range p.resumed {
+		if !stillWaits[line] {
+			delete(p.resumed, line)
+			delete(p.excused, line)
+		} else if !waits || resumed.Before(since) {
+			since, waits = resumed, true
+		}
+	}
+	return since, waits
+}
+
+func (p *Pool) firstUnexcused(due func(*waiter) bool) (time.Time, bool) {
 	for _, w := range p.after(p.passed) {
 		if w.number > p.sorted {
 			return time.Time{}, false
 		}
-		if standing, done := w.review(judge, size, certified); w.inTurn && !done && standing != Later && w.number > p.excused[w.line] {
+		if due(w) && w.number > p.excused[w.line] {
 			return w.came, true
 		}
 		p.passed = w.number
