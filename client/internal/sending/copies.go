@@ -41,8 +41,8 @@ type copies struct {
 	last         time.Time
 	lastBytes    int
 	suspectUntil time.Time
-	// nextOverdue is when the overdue requests that were copied are paid for.
-	nextOverdue time.Time
+	// These are when the requests are paid for that were copied on suspicion, and as overdue.
+	nextSuspected, nextOverdue time.Time
 	// copied is how long copied requests have lately taken.
 	copied time.Duration
 	// The others since comparisonStart took alone in all. lateCount of them took too long, which quick ones must not pay for.
@@ -62,11 +62,13 @@ func transit(bytes int) time.Duration { return time.Duration(bytes) * time.Secon
 func (c *copies) wanted(now time.Time, bytesUnderWay int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	pause := max(sampleEvery, time.Duration(c.lastBytes)*time.Second/sampleBytesPerSecond)
 	if now.Before(c.suspectUntil) {
-		pause = transit(c.lastBytes)
-	}
-	if now.Sub(c.last) < pause {
+		// A pause after each copy would leave all but the first of a burst to become overdue.
+		if c.nextSuspected.Sub(now) > overdueBurst {
+			return false
+		}
+		c.nextSuspected = wait.Later(c.nextSuspected, now).Add(transit(bytesUnderWay))
+	} else if now.Sub(c.last) < max(sampleEvery, time.Duration(c.lastBytes)*time.Second/sampleBytesPerSecond) {
 		return false
 	}
 	c.last, c.lastBytes = now, bytesUnderWay
