@@ -118,3 +118,11 @@ func (a *arena) measureEvery(what string, span, pause time.Duration) (median, lo
 	a.t.Logf("%s, %v: median %v, 90%% %v, longest %v", what, span, median, took[len(took)*9/10], longest)
 	return median, longest
 }
+
+// expectUnharmed fails unless the attack took place, only the liar was accused, and the delays stayed within their bounds.
+func (a *arena) expectUnharmed(liar int, fired bool, usual, median, longest time.Duration) {
+	a.t.Helper()
+	if a.report(liar); !fired || median > 3*usual || longest > time.Second {
+		a.t.Errorf("fired %v, the median went from %v to %v, and the longest was %v", fired, usual, median, longest)
+	}
+}

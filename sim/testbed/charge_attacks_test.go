@@ -116,10 +116,7 @@ func TestInVainALeaderDefersItsPublisherForGood(t *testing.T) {
 			}
 		}))
 		median, longest := a.measure("attacked", 12*time.Second)
-		a.report(liar)
-		if !fired() || median > 3*usual || longest > time.Second {
-			t.Errorf("fired %v, the median went from %v to %v, and the longest was %v", fired(), usual, median, longest)
-		}
+		a.expectUnharmed(liar, fired(), usual, median, longest)
 	})
 }
 

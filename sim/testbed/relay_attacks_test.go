@@ -113,9 +113,7 @@ func TestInVainALiarForgesTowardsOneMember(t *testing.T) {
 			}
 		}))
 		median, longest := a.measureEvery("attacked", 15*time.Second, 50*time.Millisecond)
-		if a.report(liar); !fired() || median > 3*usual || longest > time.Second {
-			t.Errorf("fired %v, the median went from %v to %v, and the longest was %v", fired(), usual, median, longest)
-		}
+		a.expectUnharmed(liar, fired(), usual, median, longest)
 	})
 }
 

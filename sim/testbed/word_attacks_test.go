@@ -59,9 +59,7 @@ func TestInVainALiarFeignsAHandover(t *testing.T) {
 			}
 		}))
 		median, longest := a.measure("attacked", 10*time.Second)
-		if a.report(liar); !fired() || median > 3*usual || longest > time.Second {
-			t.Errorf("fired %v, the median went from %v to %v, and the longest was %v", fired(), usual, median, longest)
-		}
+		a.expectUnharmed(liar, fired(), usual, median, longest)
 	})
 }
 

@@ -38,11 +38,10 @@ const (
 type copies struct {
 	mu sync.Mutex
 	// last is when a request was last copied, with lastBytes under way.
-	last         time.Time
-	lastBytes    int
-	suspectUntil time.Time
-	// These are when the requests are paid for that were copied on suspicion, and as overdue.
-	nextSuspected, nextOverdue time.Time
+	last                   time.Time
+	lastBytes              int
+	suspectUntil           time.Time
+	onSuspicion, asOverdue budget
 	// copied is how long copied requests have lately taken.
 	copied time.Duration
 	// The others since comparisonStart took alone in all. lateCount of them took too long, which quick ones must not pay for.
@@ -58,16 +57,26 @@ func copyCost(request *signing.Request) int { return max(request.Size(), 8<<10) 
 // transit is how long a leader may take over a backlog. Copies could hold it to no higher rate than their own.
 func transit(bytes int) time.Duration { return time.Duration(bytes) * time.Second / allBytesPerSecond }
 
+// A budget lets copies through at allBytesPerSecond, in bursts.
+type budget struct{ paidAt time.Time }
+
+func (b *budget) spend(now time.Time, bytes int) bool {
+	if b.paidAt.Sub(now) > overdueBurst {
+		return false
+	}
+	b.paidAt = wait.Later(b.paidAt, now).Add(transit(bytes))
+	return true
+}
+
 // wanted reports whether to copy a new request, along with those before it that are still under way.
 func (c *copies) wanted(now time.Time, bytesUnderWay int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if now.Before(c.suspectUntil) {
 		// A pause after each copy would leave all but the first of a burst to become overdue.
-		if c.nextSuspected.Sub(now) > overdueBurst {
+		if !c.onSuspicion.spend(now, bytesUnderWay) {
 			return false
 		}
-		c.nextSuspected = wait.Later(c.nextSuspected, now).Add(transit(bytesUnderWay))
 	} else if now.Sub(c.last) < max(sampleEvery, time.Duration(c.lastBytes)*time.Second/sampleBytesPerSecond) {
 		return false
 	}
@@ -85,11 +94,10 @@ func (c *copies) overdue(turn, now time.Time, bytes int) (yes bool, again time.T
 	if due := turn.Add(2*c.copied + overdueMargin); now.Before(due) {
 		return false, due
 	}
-	if c.nextOverdue.Sub(now) > overdueBurst {
+	if !c.asOverdue.spend(now, bytes) {
 		// In an overload every publisher is waiting for this, and they must not all wake for each copy.
-		return false, c.nextOverdue.Add(c.copied)
+		return false, c.asOverdue.paidAt.Add(c.copied)
 	}
-	c.nextOverdue = wait.Later(c.nextOverdue, now).Add(transit(bytes))
 	return true, now
 }
 
