@@ -58,7 +58,7 @@ func TestTheQueueYieldsEachRequestOnceAndInOrder(t *testing.T) {
 		for take() > 0 {
 			continue
 		}
-		if taken != 12 || len(queue.lines)+len(queue.turns)+len(queue.held)+queue.bytesFrom[1] != 0 {
+		if taken != 12 || len(queue.lines)+len(queue.turns)+len(queue.inLine)+len(queue.parked)+queue.bytesFrom[1] != 0 {
 			t.Fatalf("%d of 12 were taken, and this is left: %+v", taken, queue)
 		}
 	})
@@ -143,5 +143,45 @@ func TestALineCrowdsOnlyIfItHasHadItsPartOfTheBlock(t *testing.T) {
 	}
 	if got := Crowding(filled, 250); len(got) != 100 || slices.Contains(got, Line{1}) {
 		t.Errorf("of 100 equal lines and a small one, %d crowd", len(got))
+	}
+}
+
+func TestRequestsOutOfTurnCostNothingInLaterBlocks(t *testing.T) {
+	queue, state, judged := new(Queue), streams{}, 0
+	judge := func(r *signing.Request) Standing {
+		judged++
+		return state.judge(r)
+	}
+	for sequence := range byte(200) {
+		queue.Add(request(1, 201-sequence, 10), Line{1}, 1, time.Unix(1, 0))
+	}
+	limits := Limits{Bytes: 10_000, Requests: 1000}
+	for sequence := range byte(100) {
+		queue.Add(request(2, sequence+1, 10), Line{2}, 2, time.Unix(1, 0))
+		queue.Take(limits, judge, state.take)
+	}
+	if judged != 300 {
+		t.Errorf("300 requests were judged %d times", judged)
+	}
+	queue.Add(request(1, 1, 10), Line{1}, 1, time.Unix(1, 0))
+	if block := queue.Take(limits, judge, state.take); len(block) != 201 {
+		t.Errorf("once the gap was filled, a block had %d requests", len(block))
+	}
+}
+
+func TestARequestOutOfTurnIsJudgedWhenOfferedAgainAndDroppedWhenOld(t *testing.T) {
+	queue, state, limits := new(Queue), streams{}, Limits{Bytes: 100, Requests: 10}
+	for key := range byte(2) {
+		queue.Add(request(key, 2, 10), Line{key}, 1, time.Unix(1, 0))
+	}
+	queue.Take(limits, state.judge, state.take)
+	state.take(request(1, 1, 10))
+	queue.Add(request(1, 2, 10), Line{1}, 1, time.Unix(2, 0))
+	if block := queue.Take(limits, state.judge, state.take); len(block) != 1 {
+		t.Errorf("after its turn had come, a block had %d requests", len(block))
+	}
+	limits.Expiry = time.Unix(3, 0)
+	if queue.Take(limits, state.judge, state.take); queue.bytesFrom[1]+len(queue.parked)+len(queue.parkings) != 0 {
+		t.Errorf("this is left: %+v", queue)
 	}
 }

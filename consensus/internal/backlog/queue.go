@@ -1,7 +1,6 @@
 package backlog
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -14,70 +13,65 @@ type queued struct {
 	since time.Time
 }
 
+// A parking says when a request for a place came.
+type parking struct {
+	place
+	since time.Time
+}
+
 // A Queue serves lines in turn, so that one that floods delays only itself.
 type Queue struct {
 	mu    sync.Mutex
 	lines map[Line][]queued
 	// turns holds each key of lines once, the next to be served first.
 	turns []Line
-	held  map[signing.Hash]bool
+	// inLine holds the hashes of what is in lines.
+	inLine map[signing.Hash]bool
+	// Requests that are out of turn are parked until the one before them is taken, or they are offered again.
+	// If they stayed in line, each block would take as long as judging them all.
+	parked   map[place]queued
+	parkings []parking
 	// bytesFrom is kept by forwarding slot, so that a liar cannot crowd out honest brokers.
 	bytesFrom map[int]int
 }
 
-// Has reports whether a request with this hash waits already.
+// Has reports whether a request with this hash is in line already.
 func (q *Queue) Has(hash signing.Hash) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.held[hash]
+	return q.inLine[hash]
 }
 
 // Add takes a verified request from a slot, unless it is there already or that slot has used up its room.
 func (q *Queue) Add(request *signing.Request, key Line, from int, now time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.held == nil {
-		q.lines, q.held, q.bytesFrom = map[Line][]queued{}, map[signing.Hash]bool{}, map[int]int{}
+	if q.inLine == nil {
+		q.lines, q.inLine, q.parked, q.bytesFrom = map[Line][]queued{}, map[signing.Hash]bool{}, map[place]queued{}, map[int]int{}
 	}
-	if q.held[request.Hash] || q.bytesFrom[from]+cost(request) > MaxBytes {
+	if q.inLine[request.Hash] || q.bytesFrom[from]+cost(request) > MaxBytes {
 		return
 	}
 	if len(q.lines[key]) == 0 {
 		q.turns = append(q.turns, key)
 	}
-	line := q.lines[key]
-	q.lines[key] = slices.Insert(line, placeInLine(line, request), queued{request, from, now})
-	q.held[request.Hash] = true
+	q.lines[key] = append(q.lines[key], queued{request, from, now})
+	q.inLine[request.Hash] = true
 	q.bytesFrom[from] += cost(request)
-}
-
-// placeInLine keeps each stream in order, however its requests arrive. Take passes along a line only
-// once, so a stream that came backwards would get one request into each block, and the leader would look slow.
-func placeInLine(line []queued, request *signing.Request) int {
-	place := len(line)
-	for i := len(line) - 1; i >= 0; i-- {
-		if line[i].Stream == request.Stream {
-			if line[i].Body.Sequence <= request.Body.Sequence {
-				break
-			}
-			place = i
-		}
-	}
-	return place
 }
 
 // Clear drops everything.
 func (q *Queue) Clear() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.lines, q.turns, q.held, q.bytesFrom = nil, nil, nil, nil
+	q.lines, q.turns, q.inLine, q.parked, q.parkings, q.bytesFrom = nil, nil, nil, nil, nil, nil
 }
 
 // Limits bound one call of [Queue.Take].
 type Limits struct {
 	// Bytes may be passed by a block of one request.
 	Bytes, Requests int
-	// Requests that came before Expiry and are still not next are dropped.
+	// Parked requests that came before Expiry are dropped.
 	Expiry time.Time
 }
 
@@ -88,58 +82,66 @@ func (q *Queue) Take(limits Limits, judge func(*signing.Request) Standing, taken
 	size := 0
 	// tooLarge are the lines whose next request does not fit. They go first in the next block. Ending this one
 	// there would let a line of large requests hold every other line to one request a block.
-	var blocked, tooLarge []Line
-	// waiting counts, by key, the requests at the head of its line that were judged Later in this call.
-	waiting := map[Line]int{}
+	var tooLarge []Line
 	// A turn lasts for half of an equal share. With one request for each turn, large ones that
 	// fill a block to the brim would hold a line of small ones to a request or two in each block.
 	quantum, served := limits.Bytes/max(len(q.turns), 1)/2, map[Line]int{}
 	for len(q.turns) > 0 && len(block) < limits.Requests {
 		key := q.turns[0]
-		line, at := q.lines[key], waiting[key]
-		if at == len(line) {
-			if q.turns = q.turns[1:]; at == 0 {
-				delete(q.lines, key)
-			} else {
-				blocked = append(blocked, key)
-			}
-			continue
-		}
-		candidate := line[at]
-		standing := judge(candidate.Request)
-		if standing == Later && candidate.since.After(limits.Expiry) {
-			waiting[key]++
+		first := q.lines[key][0]
+		standing := judge(first.Request)
+		if standing == Next && size+first.Size() > limits.Bytes && len(block) > 0 {
+			q.turns, tooLarge = q.turns[1:], append(tooLarge, key)
 			continue
 		}
 		if standing == Next {
-			if size+candidate.Size() > limits.Bytes && len(block) > 0 {
-				q.turns, tooLarge = q.turns[1:], append(tooLarge, key)
-				continue
-			}
-			size += candidate.Size()
-			block = append(block, candidate.Request)
-			taken(candidate.Request)
-			if served[key] += max(candidate.Size(), limits.Bytes/limits.Requests); served[key] >= quantum {
-				q.turns, served[key] = append(q.turns[1:], key), 0
-			}
+			size += first.Size()
+			block = append(block, first.Request)
+			taken(first.Request)
+			served[key] += max(first.Size(), limits.Bytes/limits.Requests)
 		}
-		q.remove(key, at)
+		if q.moveUp(key, standing); len(q.lines[key]) == 0 {
+			q.turns = q.turns[1:]
+			delete(q.lines, key)
+		} else if standing == Next && served[key] >= quantum {
+			q.turns, served[key] = append(q.turns[1:], key), 0
+		}
 	}
-	q.turns = slices.DeleteFunc(slices.Concat(tooLarge, q.turns, blocked), func(key Line) bool {
-		if len(q.lines[key]) > 0 {
-			return false
-		}
-		delete(q.lines, key)
-		return true
-	})
+	q.turns = append(tooLarge, q.turns...)
+	q.expire(limits.Expiry)
 	return block
 }
 
-func (q *Queue) remove(key Line, at int) {
+// moveUp takes the first request out of a line. One that was parked behind it in its stream gets its place.
+func (q *Queue) moveUp(key Line, standing Standing) {
 	line := q.lines[key]
-	delete(q.held, line[at].Hash)
-	q.bytesFrom[line[at].from] -= cost(line[at].Request)
-	copy(line[1:at+1], line[:at])
-	line[0] = queued{}
-	q.lines[key] = line[1:]
+	first, at := line[0], placeOf(line[0].Request)
+	delete(q.inLine, first.Hash)
+	if standing == Later {
+		q.dropParked(at)
+		q.parked[at], q.parkings = first, append(q.parkings, parking{at, first.since})
+	} else {
+		q.bytesFrom[first.from] -= cost(first.Request)
+	}
+	if next, waits := q.parked[at.next()]; waits && standing != Later {
+		delete(q.parked, at.next())
+		line[0], q.inLine[next.Hash] = next, true
+		return
+	}
+	line[0], q.lines[key] = queued{}, line[1:]
+}
+
+func (q *Queue) dropParked(at place) {
+	if request, parked := q.parked[at]; parked {
+		q.bytesFrom[request.from] -= cost(request.Request)
+		delete(q.parked, at)
+	}
+}
+
+func (q *Queue) expire(before time.Time) {
+	for ; len(q.parkings) > 0 && q.parkings[0].since.Before(before); q.parkings = q.parkings[1:] {
+		if at := q.parkings[0].place; q.parked[at].since.Before(before) {
+			q.dropParked(at)
+		}
+	}
 }
