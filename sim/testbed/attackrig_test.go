@@ -93,6 +93,10 @@ func (a *arena) measure(what string, span time.Duration) (median, longest time.D
 func (a *arena) measureEvery(what string, span, pause time.Duration) (median, longest time.Duration) {
 	c := a.Client(a.PublisherKey)
 	defer c.Close()
+	return a.measureWith(c, what, span, pause)
+}
+
+func (a *arena) measureWith(c *client.Client, what string, span, pause time.Duration) (median, longest time.Duration) {
 	ctx, cancel := context.WithTimeout(a.t.Context(), span+time.Minute)
 	defer cancel()
 	feed, err := c.Subscribe(ctx, client.Query{Service: "maps"})

@@ -2,7 +2,9 @@ package sending
 
 import (
 	"cmp"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tocsin/tocsin/internal/wait"
@@ -35,13 +37,19 @@ const (
 	watcherTerm = 4 * time.Second
 )
 
+// Budgets are kept for the client, and for each of its publishers.
+type budgets struct{ onSuspicion, asOverdue budget }
+
 type copies struct {
+	// busyPublishers have requests under way.
+	busyPublishers atomic.Int32
+
 	mu sync.Mutex
 	// last is when a request was last copied, with lastBytes under way.
-	last                   time.Time
-	lastBytes              int
-	suspectUntil           time.Time
-	onSuspicion, asOverdue budget
+	last         time.Time
+	lastBytes    int
+	suspectUntil time.Time
+	common       budgets
 	// copied is how long copied requests have lately taken.
 	copied time.Duration
 	// The others since comparisonStart took alone in all. lateCount of them took too long, which quick ones must not pay for.
@@ -60,21 +68,31 @@ func transit(bytes int) time.Duration { return time.Duration(bytes) * time.Secon
 // A budget lets copies through at allBytesPerSecond, in bursts.
 type budget struct{ paidAt time.Time }
 
-func (b *budget) spend(now time.Time, bytes int) bool {
-	if b.paidAt.Sub(now) > overdueBurst {
+func (b *budget) open(now time.Time) bool { return b.paidAt.Sub(now) <= overdueBurst }
+
+// charge never books further ahead than a burst and one copy, since another budget may have let that through.
+func (b *budget) charge(now time.Time, bytes int) {
+	b.paidAt = wait.Later(b.paidAt, now.Add(min(max(b.paidAt.Sub(now), 0), overdueBurst)+transit(bytes)))
+}
+
+// spend lets a copy through if the client's budget has room, or the publisher is within its equal part of it.
+// Otherwise a leader could hold one publisher's alerts while another's bulk uses up the copies.
+func (c *copies) spend(common, own *budget, now time.Time, bytes int) bool {
+	if !common.open(now) && !own.open(now) {
 		return false
 	}
-	b.paidAt = wait.Later(b.paidAt, now).Add(transit(bytes))
+	common.charge(now, bytes)
+	own.charge(now, bytes*max(int(c.busyPublishers.Load()), 1))
 	return true
 }
 
-// wanted reports whether to copy a new request, along with those before it that are still under way.
-func (c *copies) wanted(now time.Time, bytesUnderWay int) bool {
+// wanted reports whether to copy a new request, along with those before it that are under way and not copied.
+func (c *copies) wanted(own *budgets, now time.Time, bytesUnderWay int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if now.Before(c.suspectUntil) {
 		// A pause after each copy would leave all but the first of a burst to become overdue.
-		if !c.onSuspicion.spend(now, bytesUnderWay) {
+		if !c.spend(&c.common.onSuspicion, &own.onSuspicion, now, bytesUnderWay) {
 			return false
 		}
 	} else if now.Sub(c.last) < max(sampleEvery, time.Duration(c.lastBytes)*time.Second/sampleBytesPerSecond) {
@@ -85,7 +103,7 @@ func (c *copies) wanted(now time.Time, bytesUnderWay int) bool {
 }
 
 // overdue reports whether to copy a request that has waited since its turn, or else when to ask again.
-func (c *copies) overdue(turn, now time.Time, bytes int) (yes bool, again time.Time) {
+func (c *copies) overdue(own *budgets, turn, now time.Time, bytes int) (yes bool, again time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.copied == 0 {
@@ -94,9 +112,9 @@ func (c *copies) overdue(turn, now time.Time, bytes int) (yes bool, again time.T
 	if due := turn.Add(2*c.copied + overdueMargin); now.Before(due) {
 		return false, due
 	}
-	if !c.asOverdue.spend(now, bytes) {
+	if !c.spend(&c.common.asOverdue, &own.asOverdue, now, bytes) {
 		// In an overload every publisher is waiting for this, and they must not all wake for each copy.
-		return false, c.asOverdue.paidAt.Add(c.copied)
+		return false, earlier(c.common.asOverdue.paidAt.Add(c.copied), own.asOverdue.paidAt)
 	}
 	return true, now
 }
@@ -125,6 +143,8 @@ func (c *copies) observe(took time.Duration, copied bool, now time.Time) {
 		c.alone, c.aloneCount, c.lateCount = 0, 0, 0
 	}
 }
+
+func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
 
 // watcherOf returns the slot that gets the copies of what is sent to the target: one of the next f.
 func watcherOf(target, slots int, now time.Time) int {

@@ -8,10 +8,10 @@ import (
 // shareCopied sends a request every millisecond for some seconds, and returns the share of them that was copied.
 func shareCopied(c *copies, bytes int, took func(copied bool) time.Duration) float64 {
 	const requests = 10_000
-	count := 0
+	count, own := 0, budgets{}
 	for i := range requests {
 		now := time.UnixMilli(int64(i))
-		copied := c.wanted(now, bytes)
+		copied := c.wanted(&own, now, bytes)
 		if c.observe(took(copied), copied, now); copied {
 			count++
 		}
@@ -40,19 +40,19 @@ func TestFewRequestsAreCopiedUnlessCopiesAreServedSooner(t *testing.T) {
 
 func TestARequestThatIsHeldAmongManyIsCopied(t *testing.T) {
 	const usual, hold = 4 * time.Millisecond, minResendAfter - 10*time.Millisecond
-	c, signed, heldInFull := new(copies), time.UnixMilli(0), 0
+	c, own, signed, heldInFull := new(copies), budgets{}, time.UnixMilli(0), 0
 	for i := range 10_000 {
 		now := time.UnixMilli(int64(i))
-		c.observe(usual, c.wanted(now, 100), now)
+		c.observe(usual, c.wanted(&own, now, 100), now)
 		// The leader serves one publisher only when a follower has its request, or just before it would be resent.
-		overdue, _ := c.overdue(signed, now, 100)
+		overdue, _ := c.overdue(&own, signed, now, 100)
 		waited := now.Sub(signed)
 		if overdue && waited <= 2*usual {
 			t.Fatalf("a request is overdue after %v", waited)
 		}
 		if overdue || waited >= hold {
 			c.observe(waited, false, now)
-			if signed = now; !c.wanted(now, 100) && waited >= hold {
+			if signed = now; !c.wanted(&own, now, 100) && waited >= hold {
 				heldInFull++
 			}
 		}

@@ -116,6 +116,9 @@ func (s *sender) settle(b *Batch, roster *signing.Roster, receipt *api.Receipt) 
 		now, oldest := time.Now(), s.inFlight[0]
 		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
 		s.release()
+		if len(s.inFlight) == 0 {
+			s.hub.copies.busyPublishers.Add(-1)
+		}
 		if s.everyone {
 			s.calmed = now
 		} else {

@@ -38,6 +38,7 @@ type sender struct {
 	sequence   uint64
 	// copyUpTo is the sequence number of the last request that a follower is to get too.
 	copyUpTo uint64
+	budgets  budgets
 	// workBits is what each channel demands of this key.
 	workBits map[string]int
 	// inFlight ascends by sequence number, and its first has no result.
@@ -91,6 +92,9 @@ func (s *sender) run(ctx context.Context) {
 	}
 	if ctx.Err() != nil {
 		end, unsent = &halt{Unknown, fmt.Errorf("%w: %w before the verdict came", failure.ErrUnknown, failure.ErrClosed)}, failure.ErrClosed
+	}
+	if len(s.inFlight) > 0 {
+		s.hub.copies.busyPublishers.Add(-1)
 	}
 	s.stop(end.outcome, end.err, unsent)
 	s.cancel()
@@ -164,13 +168,16 @@ func (s *sender) signReady(ctx context.Context) *halt {
 		b.signed = time.Now()
 		if s.inFlight = append(s.inFlight, b); len(s.inFlight) == 1 {
 			s.progress = b.signed
+			s.hub.copies.busyPublishers.Add(1)
 		}
-		underWay := 0
-		for _, earlier := range s.inFlight {
-			underWay += copyCost(earlier.request)
+		underWay, uncopied := 0, 0
+		for _, sent := range s.inFlight {
+			if underWay += copyCost(sent.request); sent.request.Body.Sequence > s.copyUpTo {
+				uncopied += copyCost(sent.request)
+			}
 		}
 		b.turn = b.signed.Add(transit(underWay - copyCost(b.request)))
-		if b.copied = s.hub.copies.wanted(b.signed, underWay); b.copied {
+		if b.copied = s.hub.copies.wanted(&s.budgets, b.signed, uncopied); b.copied {
 			s.copyUpTo = s.sequence
 		}
 	}
@@ -253,8 +260,8 @@ func (s *sender) dispatch() time.Time {
 	latestTurn := s.progress.Add(transit(signing.MaxItemsBytes))
 	for _, b := range s.inFlight {
 		if sequence := b.request.Body.Sequence; sequence > s.copyUpTo {
-			turn := slices.MinFunc([]time.Time{b.turn, wait.Later(b.signed, latestTurn)}, time.Time.Compare)
-			overdue, again := s.hub.copies.overdue(turn, now, copyCost(b.request))
+			turn := earlier(b.turn, wait.Later(b.signed, latestTurn))
+			overdue, again := s.hub.copies.overdue(&s.budgets, turn, now, copyCost(b.request))
 			if !overdue {
 				if again.Before(next) {
 					next = again
