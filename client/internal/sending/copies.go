@@ -50,8 +50,9 @@ type copies struct {
 	lastBytes    int
 	suspectUntil time.Time
 	common       budgets
-	// copied is how long copied requests have lately taken.
-	copied time.Duration
+	// copied is the yardstick: how long copied requests have lately taken. It last moved at weighed.
+	copied  time.Duration
+	weighed time.Time
 	// The others since comparisonStart took alone in all. lateCount of them took too long, which quick ones must not pay for.
 	comparisonStart time.Time
 	alone           time.Duration
@@ -123,9 +124,7 @@ func (c *copies) observe(took time.Duration, copied bool, now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if copied {
-		// One outage, or a first request that is held, must not make the leader's delays look small.
-		c.copied = cmp.Or(c.copied, min(took, overdueMargin))
-		c.copied += (min(took, 4*c.copied+leastGain) - c.copied) / 8
+		c.weigh(took, now)
 		return
 	}
 	if c.aloneCount == 0 {
@@ -142,6 +141,22 @@ func (c *copies) observe(took time.Duration, copied bool, now time.Time) {
 		}
 		c.alone, c.aloneCount, c.lateCount = 0, 0, 0
 	}
+}
+
+// weigh moves the yardstick. A leader pays a follower once for a slow copy, and must not get many delays for that.
+func (c *copies) weigh(took time.Duration, now time.Time) {
+	age := now.Sub(c.weighed)
+	if age < took {
+		// Copies that waited together are one sample.
+		return
+	}
+	// One outage, or a first request that is held, must not make the leader's delays look small.
+	c.copied, c.weighed = cmp.Or(c.copied, min(took, overdueMargin)), now
+	if age > comparisonSpan {
+		// Where samples are rare, an average would remember a slow one for too long.
+		c.copied = min(c.copied, took)
+	}
+	c.copied += (min(took, 4*c.copied+leastGain) - c.copied) / 8
 }
 
 func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }

@@ -75,3 +75,46 @@ func TestCopiesReachAnHonestFollowerInTurn(t *testing.T) {
 		}
 	}
 }
+
+func TestSlowCopiesBuyALeaderLittle(t *testing.T) {
+	const usual, stall = time.Millisecond, 180 * time.Millisecond
+	c, now := new(copies), time.UnixMilli(0)
+	sample := func(pause, took time.Duration) {
+		now = now.Add(pause + took)
+		c.observe(took, true, now)
+	}
+	sample(0, usual)
+	sample(0, stall)
+	for range 20 {
+		c.observe(stall, true, now)
+	}
+	if c.copied > 2*usual {
+		t.Errorf("one stall of many copies raised the yardstick to %v", c.copied)
+	}
+	for range 20 {
+		sample(0, stall)
+	}
+	if c.copied < stall/2 {
+		t.Errorf("a cluster that stays slow has a yardstick of %v", c.copied)
+	}
+	if sample(time.Second, usual); c.copied != usual {
+		t.Errorf("a quick copy after a pause left the yardstick at %v", c.copied)
+	}
+}
+
+func TestAQuietPublisherIsCopiedBesideABulkOne(t *testing.T) {
+	c, bulk, quiet, copied := new(copies), budgets{}, budgets{}, 0
+	c.suspectUntil = time.UnixMilli(10_000)
+	c.busyPublishers.Store(2)
+	for i := range int64(10_000) {
+		if c.wanted(&bulk, time.UnixMilli(i), 1<<20) {
+			copied += 1 << 20
+		}
+		if i%10 == 0 && !c.wanted(&quiet, time.UnixMilli(i), 8<<10) {
+			t.Fatalf("the quiet request at %d ms was not copied", i)
+		}
+	}
+	if copied > 10*allBytesPerSecond {
+		t.Errorf("%d MiB of bulk were copied in 10 s", copied>>20)
+	}
+}
