@@ -17,7 +17,6 @@ import (
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/client/internal/failure"
 	"github.com/tocsin/tocsin/client/internal/tally"
-	"github.com/tocsin/tocsin/internal/wait"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -162,25 +161,6 @@ func (c *Set) judge(answers []Answer) *Survey {
 	return found
 }
 
-// SurveyUntil repeats a survey until enough is satisfied or ctx ends, and returns the last whole one.
-func (c *Set) SurveyUntil(ctx context.Context, enough func(*Survey) bool) (last *Survey, ok bool) {
-	start := time.Now()
-	for round := 0; ; round++ {
-		// The timeout grows so that a slow network gets its answer in the end.
-		timeout := SurveyTimeout * time.Duration(1+round/2)
-		found := c.Survey(ctx, timeout, RetryDelay(start)*4, enough)
-		if enough(found) {
-			return found, true
-		}
-		if last == nil || ctx.Err() == nil {
-			last = found
-		}
-		if c.ctx.Err() != nil || !wait.Sleep(ctx, RetryDelay(start)) {
-			return last, false
-		}
-	}
-}
-
 // HasQuorum reports whether a quorum of the highest roster has answered.
 func (s *Survey) HasQuorum() bool { return s.Roster != nil && len(s.Heads) >= s.Roster.Quorum() }
 
@@ -193,13 +173,13 @@ func (s *Survey) HonestBound(figure func(*api.Head) uint64) uint64 {
 	return tally.NthHighest(figures, s.Roster.Faults()+1)
 }
 
-// Clock returns the median time. Among a quorum's it lies between honest clocks.
+// Clock returns the median time. The client's own clock stands in for those that a quorum lacks, so it always lies between honest ones.
 func (s *Survey) Clock() time.Time {
 	var times []int64
 	for _, head := range s.Heads {
 		times = append(times, head.Time)
 	}
-	if !s.HasQuorum() {
+	for len(times) < 2*(len(s.Answers)-1)/3+1 {
 		times = append(times, time.Now().UnixNano())
 	}
 	slices.Sort(times)
