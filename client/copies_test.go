@@ -48,7 +48,7 @@ func shareSentTwice(t *testing.T, total, leaderRate int) float64 {
 func TestAPublishersOwnBacklogIsNoSignOfASlowLeader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		// The first few have no backlog to excuse them.
-		if share := shareSentTwice(t, 4<<20, 10<<20); share > 1.0/3 {
+		if share := shareSentTwice(t, 8<<20, 10<<20); share > 0.2 {
 			t.Errorf("%.2f was sent twice", share)
 		}
 	})

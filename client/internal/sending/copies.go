@@ -66,6 +66,10 @@ func copyCost(request *signing.Request) int { return max(request.Size(), 8<<10) 
 // transit is how long a leader may take over a backlog. Copies could hold it to no higher rate than their own.
 func transit(bytes int) time.Duration { return time.Duration(bytes) * time.Second / allBytesPerSecond }
 
+// excuseFor is how long a request may wait behind so many bytes. What one burst of copies
+// can carry is no excuse, or a leader could keep up a backlog by holding each request for just that long.
+func excuseFor(backlog int) time.Duration { return max(transit(backlog)-overdueBurst, 0) }
+
 // A budget lets copies through at allBytesPerSecond, in bursts.
 type budget struct{ paidAt time.Time }
 

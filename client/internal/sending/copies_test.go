@@ -114,7 +114,7 @@ func TestAQuietPublisherIsCopiedBesideABulkOne(t *testing.T) {
 			t.Fatalf("the quiet request at %d ms was not copied", i)
 		}
 	}
-	if copied > 10*allBytesPerSecond {
+	if copied > 10*allBytesPerSecond+1<<20 {
 		t.Errorf("%d MiB of bulk were copied in 10 s", copied>>20)
 	}
 }

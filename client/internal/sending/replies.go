@@ -44,7 +44,7 @@ func (s *sender) handle(ctx context.Context, event shareEvent) *halt {
 	}
 	if event.reply.GetReceipt() != nil {
 		// However late, it was busy rather than deaf, and the way through another broker is longer.
-		r.shunned = time.Time{}
+		r.shunned, r.withheld = time.Time{}, max(r.withheld-1, 0)
 	}
 	at := slices.IndexFunc(s.inFlight, func(b *Batch) bool {
 		// Of a request that was signed again, only a receipt still matters.
@@ -60,7 +60,7 @@ func (s *sender) handle(ctx context.Context, event shareEvent) *halt {
 			s.abandon(r, err)
 			return nil
 		}
-		r.trouble, r.troubleSince, r.withheld, s.answered = "", time.Time{}, max(r.withheld-1, 0), event.share.slot
+		r.trouble, r.troubleSince, s.answered = "", time.Time{}, event.share.slot
 		s.hub.HeardOfLeader(int(event.reply.Leader))
 	case *api.SubmitReply_Rejection:
 		s.rejected(r, b, event.reply)

@@ -176,7 +176,7 @@ func (s *sender) signReady(ctx context.Context) *halt {
 				uncopied += copyCost(sent.request)
 			}
 		}
-		b.turn = b.signed.Add(transit(underWay - copyCost(b.request)))
+		b.turn = b.signed.Add(excuseFor(underWay - copyCost(b.request)))
 		if b.copied = s.hub.copies.wanted(&s.budgets, b.signed, uncopied); b.copied {
 			s.copyUpTo = s.sequence
 		}
