@@ -142,20 +142,18 @@ func (w *watcher) checkPool(o *ordering) {
 	w.lastCertified = view.Certified
 
 	now := time.Time{}.Add(time.Duration(w.tick-w.excused) * w.interval)
-	waited := int(w.r.pool.Review(now, w.r.standing, w.r.ledger.Reach, view.Certified) / w.interval)
+	longest, waits := w.r.pool.Review(now, w.r.standing, w.r.ledger.Reach, view.Certified)
+	waited := int(longest / w.interval)
 	if waited%(2*reofferTicks) == reofferTicks {
 		w.step(func(*agreement.Member) { o.stopOffering() })
 	}
-	if waited == 0 {
-		return
-	}
 	w.step(func(rules *agreement.Member) {
 		if w.roster.HasViews() {
-			rules.PassedOver(time.Duration(waited) * w.interval)
+			rules.PassedOver(longest, waits)
 		} else if waited >= censorshipTicks && w.stalled < 2*reofferTicks && o.leader != 0 && rules.KeepsUp() {
 			// A leader cannot go on while its blocks lack a certificate, and that may be others' fault.
 			w.file(subject{kind: peerapi.Complaint_KIND_CENSORSHIP, accused: o.leader},
-				fmt.Sprintf("has not ordered a request that has been next for %v", time.Duration(waited)*w.interval))
+				fmt.Sprintf("has not ordered a request that has been next for %v", longest))
 		}
 	})
 }

@@ -60,6 +60,8 @@ type paceState struct {
 	idleSince time.Duration
 	// requestSince is when the oldest request came that is next in its stream and not certified.
 	requestSince time.Duration
+	// anyInLine is set while any request could be ordered, even one whose delay is excused.
+	anyInLine bool
 	// tookOffice is when the running view was entered.
 	tookOffice   time.Duration
 	stalledSince time.Duration
@@ -89,8 +91,9 @@ func (m *Member) Waiting(waited time.Duration, waits bool) {
 	}
 }
 
-// PassedOver says how long a request has been first in its key's line. Keys take turns, so no load excuses that.
-func (m *Member) PassedOver(waited time.Duration) {
+// PassedOver says how long a request has been first in its key's line, if any is. Keys take turns, so no load excuses that.
+func (m *Member) PassedOver(waited time.Duration, waits bool) {
+	m.pace.anyInLine = waits
 	if waited >= censorshipTimeouts*m.Timeout+m.allowance() && m.Leader() != m.Slot && m.KeepsUp() {
 		m.Object(Censoring)
 	}
@@ -227,7 +230,7 @@ func (m *Member) owedSince() (since time.Duration) {
 // judgePace accounts for the time from before until now.
 func (m *Member) judgePace(before time.Duration) {
 	p, since := &m.pace, m.owedSince()
-	if since == 0 && m.inView() {
+	if since == 0 && m.inView() && !p.anyInLine {
 		p.stalledSince = 0
 		return
 	}
@@ -235,7 +238,7 @@ func (m *Member) judgePace(before time.Duration) {
 		p.stalledSince = before
 	}
 	// A member that is cut off, or still fetches the base, cannot tell how the leader does.
-	if leader := m.Leader(); leader == 0 || leader == m.Slot || m.reach < m.stored.Running.Base.Size || !m.inTouch() {
+	if leader := m.Leader(); since == 0 || leader == 0 || leader == m.Slot || m.reach < m.stored.Running.Base.Size || !m.inTouch() {
 		return
 	}
 	late := m.now - max(before, since+m.allowance())

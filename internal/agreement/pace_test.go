@@ -52,9 +52,9 @@ func TestANewLeaderStartsAfresh(t *testing.T) {
 
 func TestAKeyMayNotBePassedOverForLong(t *testing.T) {
 	b := newIdleBench()
-	b.PassedOver(censorshipTimeouts * timeout)
+	b.PassedOver(censorshipTimeouts*timeout, true)
 	b.expectObjection(t, "", "within the allowance")
-	b.PassedOver((censorshipTimeouts + 1) * timeout)
+	b.PassedOver((censorshipTimeouts+1)*timeout, true)
 	b.expectObjection(t, Censoring, "beyond it")
 }
 
@@ -264,6 +264,18 @@ func TestAMemberSaysWhenItCannotOrder(t *testing.T) {
 	b.Lost(2)
 	if b.Lost(3); b.CanOrder() {
 		t.Error("it hides that it is cut off")
+	}
+}
+
+func TestAnExcusedRequestHidesNoStall(t *testing.T) {
+	b := newIdleBench()
+	b.PassedOver(0, true)
+	if b.pass((stallTimeouts + 1) * timeout); b.CanOrder() || b.Objection(0) != "" {
+		t.Errorf("it says that it can order (%v), or times what is excused (%q)", b.CanOrder(), b.Objection(0))
+	}
+	b.PassedOver(0, false)
+	if b.pass(timeout); !b.CanOrder() {
+		t.Error("it does not recover")
 	}
 }
 

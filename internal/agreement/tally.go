@@ -2,6 +2,7 @@ package agreement
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
@@ -12,8 +13,8 @@ const (
 	// votesKept bounds what one member can make the tally hold. An honest leader has
 	// only a few blocks uncertified, and older votes are replaced by their quorums.
 	votesKept = 64
-	// quorumsKept lets a member that lags a little use the newest quorum that it can.
-	quorumsKept = 32
+	// quorumsKept bounds those that a member keeps for records which it does not hold yet.
+	quorumsKept = 1024
 	// signatureBytes is the size of an Ed25519 signature.
 	signatureBytes = 64
 )
@@ -126,9 +127,18 @@ func (t *tally) seekQuorum(kind Kind, ledger signing.Tree) {
 	}
 }
 
+// record keeps every quorum that the member may yet use. One that is far behind keeps every other one.
+// With only the newest it would never reach any, and readers who need its vouches would get nothing.
 func (t *tally) record(kind Kind, quorum Quorum) {
 	kept := t.quorums[kind]
-	t.quorums[kind] = append(kept[max(0, len(kept)+1-quorumsKept):], quorum)
+	kept = kept[max(t.countWithin(kind, t.view.held.Size), 1)-1:]
+	if len(kept) == quorumsKept {
+		for i := range quorumsKept / 2 {
+			kept[i] = kept[2*i]
+		}
+		kept = kept[:quorumsKept/2]
+	}
+	t.quorums[kind] = append(kept, quorum)
 }
 
 // addQuorum takes a lock or certificate that the member in slot passed on, or that was read from disk (slot 0).
@@ -152,12 +162,14 @@ func (t *tally) highest(kind Kind) Quorum { return t.within(kind, ^uint64(0)) }
 
 // within returns the highest that has at most the given size.
 func (t *tally) within(kind Kind, size uint64) Quorum {
-	for i := len(t.quorums[kind]) - 1; i >= 0; i-- {
-		if t.quorums[kind][i].Size <= size {
-			return t.quorums[kind][i]
-		}
+	if count := t.countWithin(kind, size); count > 0 {
+		return t.quorums[kind][count-1]
 	}
 	return Quorum{}
+}
+
+func (t *tally) countWithin(kind Kind, size uint64) int {
+	return sort.Search(len(t.quorums[kind]), func(i int) bool { return t.quorums[kind][i].Size > size })
 }
 
 // contradicted reports whether more than f members, so an honest one, say that they hold another ledger of the same size.

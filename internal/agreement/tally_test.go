@@ -130,11 +130,21 @@ func TestAFloodIsBounded(t *testing.T) {
 	if held := len(b.view.tally.votes[1]); held != votesKept {
 		t.Errorf("it holds %d votes of one member", held)
 	}
-	for size := range uint64(2 * debtsKept) {
+	for size := range uint64(quorumsKept + 1) {
 		b.hear(2, &peerapi.Update{Lock: b.quorum(Witness, ours(size+1))})
 	}
-	if locks, debts := len(b.view.tally.quorums[Witness]), len(b.pace.debts); locks != quorumsKept || debts != debtsKept {
+	if locks, debts := len(b.view.tally.quorums[Witness]), len(b.pace.debts); locks > quorumsKept || debts != debtsKept {
 		t.Errorf("it holds %d locks and %d debts", locks, debts)
+	}
+}
+
+func TestAMemberThatTrailsFarFindsCertificates(t *testing.T) {
+	b := newBench(4)
+	for size := range uint64(quorumsKept + 100) {
+		b.hear(2, &peerapi.Update{Certificate: b.quorum(Commit, ours(size+1))})
+	}
+	if b.hold(50); b.Certified().Size < 49 {
+		t.Errorf("with 50 records it has %d certified", b.Certified().Size)
 	}
 }
 

@@ -97,7 +97,7 @@ func TestARequestStaysUntilItsRecordIsCertified(t *testing.T) {
 	first := request(1, 1, 10)
 	pool.Add(t.Context(), first, Line{1}, time.Time{})
 	pool.Review(start, state.judge, size, 4)
-	if waited := pool.Review(start.Add(time.Second), state.judge, size, 4); waited != time.Second {
+	if waited, _ := pool.Review(start.Add(time.Second), state.judge, size, 4); waited != time.Second {
 		t.Fatalf("it has waited %v", waited)
 	}
 	state.take(first)
@@ -127,7 +127,7 @@ func TestOnlyStrangersAreTimedAfreshWhileTheirLineIsCrowded(t *testing.T) {
 		pool.Review(start, streams{}.judge, size, 1)
 		pool.Excuse(line)
 		pool.Review(start.Add(time.Second), streams{}.judge, size, 1)
-		if waited := pool.Review(start.Add(2*time.Second), streams{}.judge, size, 1); waited != want {
+		if waited, _ := pool.Review(start.Add(2*time.Second), streams{}.judge, size, 1); waited != want {
 			t.Errorf("the first of line %d has waited %v, not %v", line[0], waited, want)
 		}
 	}

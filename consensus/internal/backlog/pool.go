@@ -187,11 +187,11 @@ func (w *waiter) review(judge func(*signing.Request) Standing, size func() uint6
 	return standing, w.doneAt > 0 && w.doneAt <= certified
 }
 
-// Review drops what is finished, and returns the longest time for which a key's first request has been next in line.
+// Review drops what is finished, and returns the longest time for which a key's first request has been next in line, if any is.
 //
 // A request that has a record stays until that record is certified, because a change of view or epoch may
 // take it back. size returns the extent of the state that judge has seen.
-func (p *Pool) Review(now time.Time, judge func(*signing.Request) Standing, size func() uint64, certified uint64) (longest time.Duration) {
+func (p *Pool) Review(now time.Time, judge func(*signing.Request) Standing, size func() uint64, certified uint64) (longest time.Duration, waits bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	timed := map[Line]bool{}
@@ -209,7 +209,7 @@ func (p *Pool) Review(now time.Time, judge func(*signing.Request) Standing, size
 		return done
 	})
 	p.strangersCrowd = false
-	return longest
+	return longest, len(timed) > 0
 }
 
 // Restart forgets what has been seen of the state, which may have been taken back. When each request came is kept.

@@ -27,9 +27,11 @@ import (
 const (
 	// MaxBlockBytes leaves room for the largest request.
 	MaxBlockBytes = 2 << 20
-	// maxAppendBytes and maxAppendEntries bound one call.
+	// maxAppendBytes and maxAppendEntries bound one call. One call is under way to each follower, so they also bound what a distant one gets in a round trip.
 	maxAppendBytes   = 2 * MaxBlockBytes
-	maxAppendEntries = 64
+	maxAppendEntries = 256
+	// electedAppendEntries is for semantics 1, whose followers may be of the first release and take no more.
+	electedAppendEntries = 64
 	// maxNumber keeps terms and indexes far from overflow.
 	maxNumber = 1 << 40
 	// eagerLease stretches Raft's timers where the members judge the leader themselves. There
@@ -120,7 +122,9 @@ func Start(ctx context.Context, config Config) (*Sequencer, error) {
 	settings.ElectionTimeout = s.lease
 	// Followers hear of commits from the leader's updates. This is only the fallback.
 	settings.CommitTimeout = 10 * s.lease
-	settings.MaxAppendEntries = maxAppendEntries
+	if settings.MaxAppendEntries = electedAppendEntries; config.Eager {
+		settings.MaxAppendEntries = maxAppendEntries
+	}
 	settings.SnapshotThreshold = math.MaxUint64
 	settings.SnapshotInterval = 100 * 365 * 24 * time.Hour
 

@@ -45,7 +45,8 @@ var counting = []bug{
 	plant("takes a quorum of another roster", "TestAQuorumIsOfOneRosterAndBeyondItsBase", condition("!bytes.Equal(wire.RosterHash, r.Hash[:])", "false")),
 	plant("takes a quorum within the base", "TestAQuorumIsOfOneRosterAndBeyondItsBase", condition("ledger.Size <= r.Base.Size", "false")),
 	plant("keeps every vote", "TestAFloodIsBounded", value("max(0, len(t.votes[slot])+1-votesKept)", "0")),
-	plant("keeps every quorum", "TestAFloodIsBounded", value("max(0, len(kept)+1-quorumsKept)", "0")),
+	plant("keeps every quorum", "TestAFloodIsBounded", condition("len(kept) == quorumsKept", "false")),
+	plant("keeps only the newest quorums", "TestAMemberThatTrailsFarFindsCertificates", value("kept[2*i]", "kept[quorumsKept/2+i]")),
 	plant("keeps every debt", "TestAFloodIsBounded", condition("len(debts) == debtsKept", "false")),
 	plant("listens to a forger", "TestAForgerCostsOneVerification", condition("if «m.forgers[slot]» {\n\t\treturn\n", "false"), condition("!*checked && «!m.forgers[slot]»", "true")),
 	plant("signs too little of a statement", "TestASignatureCoversAllOfAStatement", value("s.Rank.Size, «s.Reach»}", "0")),
@@ -179,6 +180,7 @@ var pacing = []bug{
 	plant("blames the leader while cut off", "TestTheLeaderIsNotBlamedForTheMembersOwnTrouble", condition("Base.Size || «!m.inTouch()»", "false")),
 	plant("blames the leader while it fetches", "TestTheLeaderIsNotBlamedForTheMembersOwnTrouble", condition("m.reach < m.stored.Running.Base.Size", "false")),
 	plant("says it can order while stalled", "TestAMemberSaysWhenItCannotOrder", condition("«m.pace.stalledSince == 0» ||", "true")),
+	plant("says it can order while it excuses a stall", "TestAnExcusedRequestHidesNoStall", condition("!p.anyInLine", "true")),
 	plant("says it can order while cut off", "TestAMemberSaysWhenItCannotOrder", condition("«m.inTouch()» && (m.pace", "true")),
 }
 
