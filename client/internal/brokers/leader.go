@@ -40,7 +40,7 @@ func (c *Set) HeardOfLeader(slot int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	age := time.Since(h.checked)
-	if h.checking || age < leaderCooldown || (slot == h.slot && age < leaderRecheck) {
+	if h.checking || age < leaderCooldown || (slot == h.slot && slot != 0 && age < leaderRecheck) {
 		return
 	}
 	h.checking = c.Spawn(func() {

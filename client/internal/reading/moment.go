@@ -49,7 +49,12 @@ func (c *Hub) FindMoment(ctx context.Context) (Moment, error) {
 }
 
 // FloorHasRisen reports whether retention has moved the beginning since a moment.
+// It does not stop at the first quorum, in which a liar and a member that lags could hide that.
 func (c *Hub) FloorHasRisen(ctx context.Context, since Moment) bool {
-	m, err := c.FindMoment(ctx)
-	return err == nil && m.Floor > since.Floor
+	bounded, cancel := context.WithTimeout(ctx, min(c.Timeout, brokers.SurveyTimeout))
+	defer cancel()
+	_, risen := c.SurveyUntil(bounded, func(s *brokers.Survey) bool {
+		return s.HasQuorum() && s.HonestBound((*api.Head).GetFloor) > since.Floor
+	})
+	return risen
 }

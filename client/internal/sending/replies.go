@@ -45,6 +45,8 @@ func (s *sender) handle(ctx context.Context, event shareEvent) *halt {
 	if event.reply.GetReceipt() != nil {
 		// However late, it was busy rather than deaf, and the way through another broker is longer.
 		r.shunned, r.withheld = time.Time{}, max(r.withheld-1, 0)
+		// Late ones count here too, or a liar that is first with every receipt would be the only one heard.
+		s.hub.HeardOfLeader(int(event.reply.Leader))
 	}
 	at := slices.IndexFunc(s.inFlight, func(b *Batch) bool {
 		// Of a request that was signed again, only a receipt still matters.
@@ -61,7 +63,6 @@ func (s *sender) handle(ctx context.Context, event shareEvent) *halt {
 			return nil
 		}
 		r.trouble, r.troubleSince, s.answered = "", time.Time{}, event.share.slot
-		s.hub.HeardOfLeader(int(event.reply.Leader))
 	case *api.SubmitReply_Rejection:
 		s.rejected(r, b, event.reply)
 	case *api.SubmitReply_Deferral:

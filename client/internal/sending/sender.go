@@ -1,6 +1,7 @@
 package sending
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -250,9 +251,7 @@ func (s *sender) dispatch() time.Time {
 			send(slot, s.inFlight[:1])
 		}
 		// Copies go on meanwhile, or a leader that kept breaking its stream could let one request through at a time.
-		if target = s.hub.Leader.Get(); target == 0 {
-			return next
-		}
+		target = cmp.Or(s.hub.Leader.Get(), s.answered)
 	} else {
 		send(target, s.inFlight)
 	}
