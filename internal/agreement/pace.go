@@ -52,8 +52,8 @@ type debt struct {
 
 type paceState struct {
 	sync, block average
-	// roundTrip allows for the slowest follower, which may be a liar. quorumTrip does not.
-	roundTrip, quorumTrip time.Duration
+	// roundTrip allows for the slowest follower, which may be a liar. nearTrip does not.
+	roundTrip, nearTrip time.Duration
 	// Each of these times is 0 while it does not apply.
 	syncingSince, workingSince time.Duration
 	// idleSince is when its last work ended.
@@ -152,13 +152,13 @@ func (m *Member) settleDebts() {
 	m.pace.debts = slices.DeleteFunc(m.pace.debts, func(d debt) bool { return d.size <= m.certified.Size })
 }
 
-// weighRoundTrips finds the time in which a quorum answers, which f liars cannot raise beyond an honest peer's while one of them leads.
+// weighRoundTrips finds the round trip to the f nearest peers, which liars cannot raise beyond that to honest ones.
 //
-// A quick peer may be dead or withhold its votes, and then every quorum needs a slower one. So the
-// slowest followers count too, except for the f-1 that may be in league with the leader.
+// A quick peer may be dead or withhold its votes, and then every quorum needs a slower one. So the allowance goes by the slowest
+// followers too, except for the f-1 that may be in league with the leader. That is capped, since a stall gains four times as much.
 func (m *Member) weighRoundTrips() {
 	unknown, leader := uint64(m.Timeout/8), &m.peers[m.Roster.LeaderOf(m.decided.Target)]
-	ofAll := m.reached(m.Roster.Faults()+1, func(p *peer) uint64 {
+	ofNearest := m.reached(m.Roster.Quorum(), func(p *peer) uint64 {
 		if p.roundTrip == 0 && p != &m.peers[m.Slot] {
 			return unknown
 		}
@@ -170,7 +170,7 @@ func (m *Member) weighRoundTrips() {
 		}
 		return min(uint64(p.roundTrip), unknown)
 	})
-	m.pace.roundTrip, m.pace.quorumTrip = time.Duration(max(ofAll, ofFollowers)), time.Duration(ofAll)
+	m.pace.roundTrip, m.pace.nearTrip = time.Duration(max(ofNearest, ofFollowers)), time.Duration(ofNearest)
 }
 
 func (m *Member) allowance() time.Duration { return m.allowanceFor(m.pace.roundTrip) }
@@ -185,7 +185,7 @@ func (m *Member) allowanceFor(roundTrip time.Duration) time.Duration {
 func (m *Member) grace() time.Duration { return min(m.allowance(), m.Timeout/2) }
 
 func (m *Member) span(timeouts time.Duration) time.Duration {
-	return timeouts*m.Timeout + spanAllowances*m.allowanceFor(m.pace.quorumTrip)
+	return timeouts*m.Timeout + spanAllowances*m.allowanceFor(m.pace.nearTrip)
 }
 
 func (m *Member) hasServed(timeouts time.Duration) bool {
