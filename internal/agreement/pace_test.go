@@ -119,7 +119,7 @@ func TestTheAllowanceCoversTheSlowestFollowerUntilItLeads(t *testing.T) {
 func TestAFollowersDistanceLengthensNoSpan(t *testing.T) {
 	b := newIdleBench()
 	b.pass(10 * timeout)
-	for slot, trip := range map[int]time.Duration{1: time.Millisecond, 2: timeout, 3: time.Millisecond} {
+	for slot, trip := range map[int]time.Duration{1: timeout, 2: timeout, 3: time.Millisecond} {
 		b.hear(slot, &peerapi.Update{Echo: int64(b.now - trip)})
 	}
 	if want := timeout + spanAllowances*(allowedRoundTrips*time.Millisecond+leastAllowance); b.span(1) != want {
