@@ -21,6 +21,7 @@ import (
 
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/store"
+	"github.com/tocsin/tocsin/consensus/internal/wire"
 	"github.com/tocsin/tocsin/signing"
 )
 
@@ -29,7 +30,7 @@ const (
 	MaxBlockBytes = 2 << 20
 	// maxAppendBytes and maxAppendEntries bound one call. One call is under way to each follower, so they also bound what a distant one gets in a round trip.
 	maxAppendBytes   = 2 * MaxBlockBytes
-	maxAppendEntries = 256
+	maxAppendEntries = wire.MaxAppendEntries
 	// electedAppendEntries is for semantics 1, whose followers may be of the first release and take no more.
 	electedAppendEntries = 64
 	// maxNumber keeps terms and indexes far from overflow.

@@ -19,6 +19,8 @@ const (
 	// that passes it. From semantics 2 on a block's records take under 4 MiB. Before, a refusal could quote
 	// its request at four times the size, and a name from the policy: 10 MiB a block, and 16 KiB a record.
 	MaxMessageBytes = 32 << 20
+	// MaxAppendEntries bounds the entries in one peerapi.AppendRequest.
+	MaxAppendEntries = 256
 	// MaxChunkEntries bounds the records in one peerapi.Chunk.
 	MaxChunkEntries      = 8192
 	maxSnapshotPartBytes = 2 << 20
@@ -43,7 +45,9 @@ func (codec) Unmarshal(data mem.BufferSlice, target any) error {
 func Decode(encoded []byte, target proto.Message) error {
 	size, fields := maxSmallBytes, spareFields
 	switch target.(type) {
-	case *peerapi.AppendRequest, *peerapi.Forwarded:
+	case *peerapi.AppendRequest:
+		size, fields = maxRequestBytes, fields+MaxAppendEntries
+	case *peerapi.Forwarded:
 		size = maxRequestBytes
 	case *peerapi.SnapshotPart:
 		size = maxSnapshotPartBytes
