@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tocsin/tocsin/internal/wait"
@@ -21,7 +20,7 @@ import (
 // when those ahead of it should be through. Otherwise a publisher at full speed would send nearly everything twice.
 
 const (
-	// One request in each sampleEvery is copied, and fewer if they are large.
+	// One request of each publisher in each sampleEvery is copied, up to sampleBytesPerSecond for them all.
 	sampleEvery          = 100 * time.Millisecond
 	sampleBytesPerSecond = 1 << 20
 	// The others are compared with those over each comparisonSpan. If they took half as long
@@ -38,24 +37,31 @@ const (
 )
 
 // Budgets are kept for the client, and for each of its publishers.
-type budgets struct{ onSuspicion, asOverdue budget }
+type budgets struct{ asSample, onSuspicion, asOverdue budget }
+
+// An account is one publisher's part in the copies.
+type account struct {
+	budgets
+	// last is when a request was last copied, and second the last in which one was sent.
+	last   time.Time
+	second int64
+	// took holds how long its last two copied requests took.
+	took [2]time.Duration
+}
 
 type copies struct {
-	// busyPublishers have requests under way.
-	busyPublishers atomic.Int32
-
-	mu sync.Mutex
-	// last is when a request was last copied, with lastBytes under way.
-	last         time.Time
-	lastBytes    int
+	mu     sync.Mutex
+	common budgets
+	// senders counts the publishers that have sent in second, and in the one before it.
+	second       int64
+	senders      [2]int
 	suspectUntil time.Time
-	common       budgets
-	// copied is the yardstick: how long copied requests have lately taken. It last moved at weighed.
+	// copied is how long copied requests have lately taken. It last moved at weighed.
 	copied  time.Duration
 	weighed time.Time
-	// The others since comparisonStart took alone in all. lateCount of them took too long, which quick ones must not pay for.
+	// The others since comparisonStart took excess more than was allowed, in all. lateCount of them took too long, which quick ones must not pay for.
 	comparisonStart time.Time
-	alone           time.Duration
+	excess          time.Duration
 	aloneCount      int
 	lateCount       int
 }
@@ -87,34 +93,46 @@ func (c *copies) spend(common, own *budget, now time.Time, bytes int) bool {
 		return false
 	}
 	common.charge(now, bytes)
-	own.charge(now, bytes*max(int(c.busyPublishers.Load()), 1))
+	own.charge(now, bytes*max(c.senders[0], c.senders[1], 1))
 	return true
 }
 
 // wanted reports whether to copy a new request, along with those before it that are under way and not copied.
-func (c *copies) wanted(own *budgets, now time.Time, bytesUnderWay int) bool {
+func (c *copies) wanted(own *account, now time.Time, bytes int) (yes bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if now.Before(c.suspectUntil) {
-		// A pause after each copy would leave all but the first of a burst to become overdue.
-		if !c.spend(&c.common.onSuspicion, &own.onSuspicion, now, bytesUnderWay) {
-			return false
-		}
-	} else if now.Sub(c.last) < max(sampleEvery, time.Duration(c.lastBytes)*time.Second/sampleBytesPerSecond) {
-		return false
+	if now.Unix() > c.second {
+		c.second, c.senders = now.Unix(), [2]int{0, c.senders[0]}
 	}
-	c.last, c.lastBytes = now, bytesUnderWay
-	return true
+	if own.second != c.second {
+		own.second = c.second
+		c.senders[0]++
+	}
+	if now.Before(c.suspectUntil) {
+		yes = c.spend(&c.common.onSuspicion, &own.onSuspicion, now, bytes)
+	} else if now.Sub(own.last) >= sampleEvery {
+		yes = c.spend(&c.common.asSample, &own.asSample, now, bytes*(allBytesPerSecond/sampleBytesPerSecond))
+	}
+	if yes {
+		own.last = now
+	}
+	return yes
+}
+
+// yardstick is how long a publisher's copied requests take. The client's average is steadier,
+// but it may be that of another publisher, which waits for its rate or behind its own bulk.
+func (c *copies) yardstick(own *account) time.Duration {
+	return min(c.copied, cmp.Or(max(own.took[0], own.took[1]), c.copied))
 }
 
 // overdue reports whether to copy a request that has waited since its turn, or else when to ask again.
-func (c *copies) overdue(own *budgets, turn, now time.Time, bytes int) (yes bool, again time.Time) {
+func (c *copies) overdue(own *account, turn, now time.Time, bytes int) (yes bool, again time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.copied == 0 {
 		return false, now.Add(sampleEvery)
 	}
-	if due := turn.Add(2*c.copied + overdueMargin); now.Before(due) {
+	if due := turn.Add(2*c.yardstick(own) + overdueMargin); now.Before(due) {
 		return false, due
 	}
 	if !c.spend(&c.common.asOverdue, &own.asOverdue, now, bytes) {
@@ -124,30 +142,31 @@ func (c *copies) overdue(own *budgets, turn, now time.Time, bytes int) (yes bool
 	return true, now
 }
 
-func (c *copies) observe(took time.Duration, copied bool, now time.Time) {
+func (c *copies) observe(own *account, took time.Duration, copied bool, now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if copied {
+		own.took = [2]time.Duration{took, own.took[0]}
 		c.weigh(took, now)
 		return
 	}
 	if c.aloneCount == 0 {
 		c.comparisonStart = now.Add(-took)
 	}
-	c.alone, c.aloneCount = c.alone+took, c.aloneCount+1
-	allowed := c.copied*3/2 + leastGain
+	allowed := c.yardstick(own)*3/2 + leastGain
+	c.excess, c.aloneCount = c.excess+took-allowed, c.aloneCount+1
 	if took > allowed {
 		c.lateCount++
 	}
 	if now.Sub(c.comparisonStart) >= comparisonSpan {
-		if c.alone/time.Duration(c.aloneCount) > allowed || 2*c.lateCount > c.aloneCount {
+		if c.excess > 0 || 2*c.lateCount > c.aloneCount {
 			c.suspectUntil = now.Add(suspicionSpan)
 		}
-		c.alone, c.aloneCount, c.lateCount = 0, 0, 0
+		c.excess, c.aloneCount, c.lateCount = 0, 0, 0
 	}
 }
 
-// weigh moves the yardstick. A leader pays a follower once for a slow copy, and must not get many delays for that.
+// weigh moves the average. A leader pays a follower once for a slow copy, and must not get many delays for that.
 func (c *copies) weigh(took time.Duration, now time.Time) {
 	age := now.Sub(c.weighed)
 	if age < took {

@@ -111,15 +111,12 @@ func (s *sender) settle(b *Batch, roster *signing.Roster, receipt *api.Receipt) 
 	}
 	// What copies take is the yardstick for the rest, so it leaves out whatever the leader can draw out, such as an earlier receipt.
 	if now := time.Now(); b.copied {
-		s.hub.copies.observe(now.Sub(b.signed), true, now)
+		s.hub.copies.observe(&s.account, now.Sub(b.signed), true, now)
 	}
 	for len(s.inFlight) > 0 && s.inFlight[0].Finished() {
 		now, oldest := time.Now(), s.inFlight[0]
 		s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
 		s.release()
-		if len(s.inFlight) == 0 {
-			s.hub.copies.busyPublishers.Add(-1)
-		}
 		if s.everyone {
 			s.calmed = now
 		} else {
@@ -127,7 +124,7 @@ func (s *sender) settle(b *Batch, roster *signing.Roster, receipt *api.Receipt) 
 			s.hub.pace.observe(now.Sub(wait.Later(oldest.signed, s.calmed)), now)
 		}
 		if !oldest.copied {
-			s.hub.copies.observe(max(now.Sub(oldest.turn), 0), false, now)
+			s.hub.copies.observe(&s.account, max(now.Sub(oldest.turn), 0), false, now)
 		}
 		s.progress, s.everyone = now, false
 	}

@@ -39,7 +39,7 @@ type sender struct {
 	sequence   uint64
 	// copyUpTo is the sequence number of the last request that a follower is to get too.
 	copyUpTo uint64
-	budgets  budgets
+	account  account
 	// workBits is what each channel demands of this key.
 	workBits map[string]int
 	// inFlight ascends by sequence number, and its first has no result.
@@ -93,9 +93,6 @@ func (s *sender) run(ctx context.Context) {
 	}
 	if ctx.Err() != nil {
 		end, unsent = &halt{Unknown, fmt.Errorf("%w: %w before the verdict came", failure.ErrUnknown, failure.ErrClosed)}, failure.ErrClosed
-	}
-	if len(s.inFlight) > 0 {
-		s.hub.copies.busyPublishers.Add(-1)
 	}
 	s.stop(end.outcome, end.err, unsent)
 	s.cancel()
@@ -169,7 +166,6 @@ func (s *sender) signReady(ctx context.Context) *halt {
 		b.signed = time.Now()
 		if s.inFlight = append(s.inFlight, b); len(s.inFlight) == 1 {
 			s.progress = b.signed
-			s.hub.copies.busyPublishers.Add(1)
 		}
 		underWay, uncopied := 0, 0
 		for _, sent := range s.inFlight {
@@ -178,7 +174,7 @@ func (s *sender) signReady(ctx context.Context) *halt {
 			}
 		}
 		b.turn = b.signed.Add(excuseFor(underWay - copyCost(b.request)))
-		if b.copied = s.hub.copies.wanted(&s.budgets, b.signed, uncopied); b.copied {
+		if b.copied = s.hub.copies.wanted(&s.account, b.signed, uncopied); b.copied {
 			s.copyUpTo = s.sequence
 		}
 	}
@@ -260,7 +256,7 @@ func (s *sender) dispatch() time.Time {
 	for _, b := range s.inFlight {
 		if sequence := b.request.Body.Sequence; sequence > s.copyUpTo {
 			turn := earlier(b.turn, wait.Later(b.signed, latestTurn))
-			overdue, again := s.hub.copies.overdue(&s.budgets, turn, now, copyCost(b.request))
+			overdue, again := s.hub.copies.overdue(&s.account, turn, now, copyCost(b.request))
 			if !overdue {
 				if again.Before(next) {
 					next = again
