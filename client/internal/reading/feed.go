@@ -21,6 +21,7 @@ const (
 
 	// A source may trail f+1 other brokers by minLagAllowed. That doubles with each swap, up to
 	// busyLagAllowed while outputs are arriving and maxLagAllowed while none are, as on a very slow link.
+	// It halves after slowSourceMemory without such a swap.
 	minLagAllowed  = 200 * time.Millisecond
 	busyLagAllowed = 2 * time.Second
 	maxLagAllowed  = 30 * time.Second
@@ -84,6 +85,8 @@ type Feed struct {
 	// lateness adds up how far the source has trailed, as of charged. unforgiven is what that was after the last outputs.
 	lateness, unforgiven time.Duration
 	charged              time.Time
+	// trailed adds up, by slot, the lateness of earlier sources.
+	trailed map[int]time.Duration
 	// slowSources counts those that were swapped for their lateness, the last at slowSourceAt.
 	slowSources  int
 	slowSourceAt time.Time
@@ -124,7 +127,8 @@ func (c *Hub) Start(p Plan) (*Feed, error) {
 		hub: c, plan: p, subscription: encoded,
 		begun: make(chan struct{}), done: make(chan struct{}), readable: make(chan struct{}, 1), attention: make(chan struct{}, 1),
 		tally: tally.New(signing.NewChain(encoded, nil)), links: map[int]*link{}, troubles: map[int]string{}, liars: map[int]signing.Hash{},
-		replaying: map[int]time.Time{}, nominee: p.Source, lagAllowed: minLagAllowed, excused: time.Now(), lastFresh: time.Now(),
+		replaying: map[int]time.Time{}, trailed: map[int]time.Duration{},
+		nominee: p.Source, lagAllowed: minLagAllowed, excused: time.Now(), lastFresh: time.Now(),
 	}
 	if f.nominee < 1 || f.nominee > c.Slots() {
 		f.nominee = 1 + rand.IntN(c.Slots()) //nolint:gosec // It only spreads load.
@@ -179,23 +183,30 @@ func (f *Feed) drop(l *link) {
 	f.drained.Broadcast()
 }
 
-// nominate makes the next attached slot that has not lied the source, if there is one.
+// nominate makes another attached slot that has not lied the source, if there is one. It takes the one that has trailed least.
+// In plain turns, a liar could waste the whole limit of a slow link in every round.
 func (f *Feed) nominate(after int) (ok bool) {
-	slots := f.hub.Slots()
-	for i := range slots {
+	var best *link
+	for i, slots := 0, f.hub.Slots(); i < slots; i++ {
 		l := f.links[(after+i)%slots+1]
 		if l == nil || l.slot == after || l.voucher == nil || f.liars[l.slot] == l.voucher.Member.TLSKey {
 			continue
 		}
-		if f.source != nil {
-			f.drop(f.source)
+		if best == nil || f.trailed[l.slot] < f.trailed[best.slot] {
+			best = l
 		}
-		f.nominee, f.behind, f.excused, f.lateness, f.unforgiven = l.slot, time.Time{}, time.Now(), 0, 0
-		l.promoted = true
-		f.drop(l)
-		return true
 	}
-	return false
+	if best == nil {
+		return false
+	}
+	if f.source != nil {
+		f.drop(f.source)
+	}
+	f.trailed[after] += f.lateness
+	f.nominee, f.behind, f.excused, f.lateness, f.unforgiven = best.slot, time.Time{}, time.Now(), 0, 0
+	best.promoted = true
+	f.drop(best)
+	return true
 }
 
 func (f *Feed) notify(notice Notice) {
@@ -298,6 +309,9 @@ func (f *Feed) chargeSource(now time.Time, released int) bool {
 	if now.Sub(f.slowSourceAt) > slowSourceMemory {
 		f.slowSources, f.slowSourceAt = f.slowSources/2, now
 	}
+	if now.Sub(f.swapped) > slowSourceMemory {
+		f.lagAllowed, f.swapped = max(f.lagAllowed/2, minLagAllowed), now
+	}
 	// While one long delay lasts it is left to swapLaggard, which tells the reader of it.
 	return trails && released > 0 && f.lateness > minLagAllowed<<f.slowSources
 }
@@ -314,8 +328,9 @@ func (f *Feed) swapLaggard(now time.Time) {
 	laggard, waited := f.source, f.lagAllowed
 	limit := maxLagAllowed
 	if f.progress.After(f.swapped) {
-		limit = busyLagAllowed
+		limit = max(busyLagAllowed, waited)
 	}
+	f.lateness = max(f.lateness, waited)
 	f.lagAllowed, f.swapped, f.excused = min(2*f.lagAllowed, limit), now, now
 	if laggard == nil {
 		f.nominate(f.nominee)
