@@ -47,8 +47,8 @@ func shareSentTwice(t *testing.T, total, leaderRate int) float64 {
 
 func TestAPublishersOwnBacklogIsNoSignOfASlowLeader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		// The first few have no backlog to excuse them.
-		if share := shareSentTwice(t, 8<<20, 10<<20); share > 0.2 {
+		// The first 11 to 15 of about 64 have too small a backlog to excuse them. How many depends on how the first batches were cut.
+		if share := shareSentTwice(t, 8<<20, 10<<20); share > 0.3 {
 			t.Errorf("%.2f was sent twice", share)
 		}
 	})
