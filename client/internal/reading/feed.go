@@ -21,7 +21,6 @@ const (
 
 	// A source may trail f+1 other brokers by minLagAllowed. That doubles with each swap, up to
 	// busyLagAllowed while outputs are arriving and maxLagAllowed while none are, as on a very slow link.
-	// It halves after slowSourceMemory without such a swap.
 	minLagAllowed  = 200 * time.Millisecond
 	busyLagAllowed = 2 * time.Second
 	maxLagAllowed  = 30 * time.Second
@@ -110,6 +109,9 @@ type Feed struct {
 	lastFresh time.Time
 	// stuckSince is when f+1 brokers first claimed more than is verified, with no progress since.
 	stuckSince time.Time
+	// unvouched is a count of outputs that has been here since unvouchedSince, and lacks only a quorum. It outlasts the source.
+	unvouched      uint64
+	unvouchedSince time.Time
 	// readerBack is when a slow reader last made room.
 	readerBack time.Time
 	notices    []Notice
@@ -239,6 +241,9 @@ func (f *Feed) settle() {
 	if len(verdict.Released) > 0 || (verdict.Agreed && !verdict.Ahead) {
 		f.stuckSince = time.Time{}
 	}
+	if f.unvouched <= f.tally.Verified().Count {
+		f.unvouched, f.unvouchedSince = verdict.Confirmed, time.Now()
+	}
 	if verdict.Ahead && f.stuckSince.IsZero() {
 		f.stuckSince = time.Now()
 	}
@@ -308,9 +313,6 @@ func (f *Feed) chargeSource(now time.Time, released int) bool {
 	}
 	if now.Sub(f.slowSourceAt) > slowSourceMemory {
 		f.slowSources, f.slowSourceAt = f.slowSources/2, now
-	}
-	if now.Sub(f.swapped) > slowSourceMemory {
-		f.lagAllowed, f.swapped = max(f.lagAllowed/2, minLagAllowed), now
 	}
 	// While one long delay lasts it is left to swapLaggard, which tells the reader of it.
 	return trails && released > 0 && f.lateness > minLagAllowed<<f.slowSources

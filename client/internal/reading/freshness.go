@@ -72,7 +72,9 @@ func (f *Feed) markFresh() {
 func (f *Feed) trouble(now time.Time, lenient bool) string {
 	staleAfter := f.hub.StaleAfter
 	lastMoved := wait.Later(f.progress, f.readerBack)
-	moving := lenient && now.Sub(lastMoved) <= staleAfter
+	// Outputs that wait for vouches are not history on its way. A liar that the quorum needs could let through one at a time.
+	starved := f.unvouched > f.tally.Verified().Count && now.Sub(f.unvouchedSince) > staleAfter
+	moving := lenient && !starved && now.Sub(lastMoved) <= staleAfter
 	recent := func(made time.Time) bool { return now.Sub(made) <= staleAfter*5/6 }
 	var heard []uint64
 	var causes []string

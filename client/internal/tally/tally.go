@@ -183,6 +183,8 @@ type Verdict struct {
 	Lies     []Lie
 	// Contradicted is set if f+1 brokers deny what the source sent. It must be replaced.
 	Contradicted bool
+	// Confirmed is how far f+1 brokers agree with what the source has sent.
+	Confirmed uint64
 	// Ahead is set if f+1 brokers claim more than is verified.
 	Ahead bool
 	// Behind is when f+1 brokers had claimed outputs that the source has still not sent, or zero.
@@ -202,6 +204,7 @@ func (t *Tally) Settle() (verdict Verdict) {
 			denials++
 		}
 	}
+	verdict.Confirmed = NthHighest(matched, t.faults+1)
 	if target := NthHighest(matched, quorum); target > t.verified.Count {
 		n := int(target - t.verified.Count)
 		verdict.Released, t.pending = t.pending[:n:n], t.pending[n:]
