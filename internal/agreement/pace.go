@@ -52,8 +52,8 @@ type debt struct {
 
 type paceState struct {
 	sync, block average
-	// roundTrip allows for the slowest follower, which may be a liar. nearTrip does not.
-	roundTrip, nearTrip time.Duration
+	// roundTrip allows for the slowest follower, which may be a liar. spanTrip goes by the nearest peers.
+	roundTrip, spanTrip time.Duration
 	// Each of these times is 0 while it does not apply.
 	syncingSince, workingSince time.Duration
 	// idleSince is when its last work ended.
@@ -158,19 +158,25 @@ func (m *Member) settleDebts() {
 // followers too, except for the f-1 that may be in league with the leader. That is capped, since a stall gains four times as much.
 func (m *Member) weighRoundTrips() {
 	unknown, leader := uint64(m.Timeout/8), &m.peers[m.Roster.LeaderOf(m.decided.Target)]
-	ofNearest := m.reached(m.Roster.Quorum(), func(p *peer) uint64 {
-		if p.roundTrip == 0 && p != &m.peers[m.Slot] {
-			return unknown
-		}
-		return uint64(p.roundTrip)
-	})
+	nearest := func(trip func(*peer) time.Duration) time.Duration {
+		return time.Duration(m.reached(m.Roster.Quorum(), func(p *peer) uint64 {
+			if p.roundTrip == 0 && p != &m.peers[m.Slot] {
+				return unknown
+			}
+			return uint64(trip(p))
+		}))
+	}
 	ofFollowers := m.reached(m.Roster.Faults(), func(p *peer) uint64 {
 		if p == leader {
 			return 0
 		}
 		return min(uint64(p.roundTrip), unknown)
 	})
-	m.pace.roundTrip, m.pace.nearTrip = time.Duration(max(ofNearest, ofFollowers)), time.Duration(ofNearest)
+	m.pace.roundTrip = max(nearest(func(p *peer) time.Duration { return time.Duration(p.roundTrip) }), time.Duration(ofFollowers))
+	// Spans grow for an overload. Mere distance counts once in them, or a liar could stall for all those round trips.
+	m.pace.spanTrip = nearest(func(p *peer) time.Duration {
+		return time.Duration(p.roundTrip) - p.quickestTrip + p.quickestTrip/spanAllowances
+	})
 }
 
 func (m *Member) allowance() time.Duration { return m.allowanceFor(m.pace.roundTrip) }
@@ -185,7 +191,7 @@ func (m *Member) allowanceFor(roundTrip time.Duration) time.Duration {
 func (m *Member) grace() time.Duration { return min(m.allowance(), m.Timeout/2) }
 
 func (m *Member) span(timeouts time.Duration) time.Duration {
-	return timeouts*m.Timeout + spanAllowances*m.allowanceFor(m.pace.nearTrip)
+	return timeouts*m.Timeout + spanAllowances*m.allowanceFor(m.pace.spanTrip)
 }
 
 func (m *Member) hasServed(timeouts time.Duration) bool {

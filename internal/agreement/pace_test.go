@@ -122,7 +122,7 @@ func TestAFollowersDistanceLengthensNoSpan(t *testing.T) {
 	for slot, trip := range map[int]time.Duration{1: timeout, 2: timeout, 3: time.Millisecond} {
 		b.hear(slot, &peerapi.Update{Echo: int64(b.now - trip)})
 	}
-	if want := timeout + spanAllowances*(allowedRoundTrips*time.Millisecond+leastAllowance); b.span(1) != want {
+	if want := timeout + allowedRoundTrips*time.Millisecond + spanAllowances*leastAllowance; b.span(1) != want {
 		t.Errorf("a span is %v, not %v", b.span(1), want)
 	}
 }

@@ -1,6 +1,7 @@
 package agreement
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -35,6 +36,8 @@ type peer struct {
 	// lastHeard is kept when the connection closes.
 	lastHeard time.Duration
 	roundTrip average
+	// quickestTrip is the least that roundTrip has been.
+	quickestTrip time.Duration
 
 	// mustWaitUntil is when its lone objection may next cut a tenure short.
 	mustWaitUntil time.Duration
@@ -111,6 +114,7 @@ func (m *Member) Hear(slot int, update *peerapi.Update) {
 	}
 	if trip := m.now - time.Duration(update.Echo); update.Echo > 0 && trip >= 0 {
 		p.roundTrip.add(max(trip, 1))
+		p.quickestTrip = min(cmp.Or(p.quickestTrip, time.Duration(p.roundTrip)), time.Duration(p.roundTrip))
 		m.weighRoundTrips()
 	}
 	if m.Roster.HasViews() {
