@@ -313,6 +313,7 @@ func (f *Feed) absorb(l *link, outputs []tally.Output, vouch *api.Vouch, replayi
 	if len(outputs) > 0 {
 		l.delivered = true
 		f.tally.Extend(outputs)
+		f.drained.Broadcast()
 	}
 	if vouch != nil {
 		if !f.count(l, vouch) {
@@ -328,7 +329,7 @@ func (f *Feed) absorb(l *link, outputs []tally.Output, vouch *api.Vouch, replayi
 		}
 	}
 	f.settle()
-	for f.links[l.slot] == l && (l.voucher.Backlog() >= tally.MaxClaims ||
+	for f.links[l.slot] == l && (!f.tally.MakeRoom(l.voucher) ||
 		(f.source == l && (f.readerIsSlow() || f.tally.PendingBytes() > maxPendingBytes))) {
 		l.waiting = true
 		f.drained.Wait()

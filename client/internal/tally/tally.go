@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// MaxClaims is how many unsettled claims a voucher should be allowed before it is made to wait.
-	MaxClaims = 1024
+	// maxClaims is how many unsettled claims a voucher is allowed before it is made to wait.
+	maxClaims = 1024
 	// history is how many released links are kept at least, to judge claims that come late.
 	history = 2048
 	// maxFormer bounds the vouchers that are gone but still to be judged.
@@ -61,9 +61,6 @@ type Voucher struct {
 
 // Wrong reports whether a claim has proved false. Nothing that the voucher says counts any more.
 func (v *Voucher) Wrong() bool { return v.wrong }
-
-// Backlog returns the number of claims that are held.
-func (v *Voucher) Backlog() int { return len(v.claims) }
 
 // A Lie is a broker's claim that f+1 others contradict.
 type Lie struct {
@@ -168,6 +165,22 @@ func (t *Tally) Add(v *Voucher, claim Claim) bool {
 		v.claims = append(v.claims, claim)
 	}
 	return true
+}
+
+// MakeRoom reports whether a voucher may add a claim. If need be it drops every other one for outputs that are here, since
+// the next claim covers them too. So only a lack of outputs makes a voucher wait, and never a lack of others' claims.
+func (t *Tally) MakeRoom(v *Voucher) bool {
+	if len(v.claims) < maxClaims {
+		return true
+	}
+	kept := v.claims[:0]
+	for i, claim := range v.claims {
+		if i%2 == 0 || i == len(v.claims)-1 || v.claims[i+1].Count > t.have() {
+			kept = append(kept, claim)
+		}
+	}
+	v.claims = kept
+	return len(kept) < maxClaims
 }
 
 func (t *Tally) have() uint64 { return t.first + uint64(len(t.links)) - 1 }

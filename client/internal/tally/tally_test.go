@@ -190,7 +190,7 @@ func TestOneBoastDoesNotPutTheSourceBehind(t *testing.T) {
 func TestClaimsCannotGoBack(t *testing.T) {
 	table := newTable(1)
 	table.claim(truth.upTo(2), 2)
-	if v := table.slots[1]; table.Add(v, truth.upTo(1)) || table.Add(v, tell("a", "x").upTo(2)) || !table.Add(v, truth.upTo(2)) || v.Backlog() != 1 {
+	if v := table.slots[1]; table.Add(v, truth.upTo(1)) || table.Add(v, tell("a", "x").upTo(2)) || !table.Add(v, truth.upTo(2)) || len(v.claims) != 1 {
 		t.Errorf("the claims are %v", v.claims)
 	}
 }
@@ -214,7 +214,7 @@ func TestMemoryDoesNotGrowWithTheStream(t *testing.T) {
 			table.reattach(4, false)
 		}
 	}
-	if len(table.released) != 5*history || len(table.links) > 2*history+1 || len(table.former) > maxFormer || table.slots[0].Backlog() > 1 {
+	if len(table.released) != 5*history || len(table.links) > 2*history+1 || len(table.former) > maxFormer || len(table.slots[0].claims) > 1 {
 		t.Errorf("%d released, %d links, %d former vouchers", len(table.released), len(table.links), len(table.former))
 	}
 }
@@ -280,4 +280,25 @@ func TestColludersNeitherDeceiveNorFrame(t *testing.T) {
 			t.Fatalf("released %q and accused %v", table.released, table.liars)
 		}
 	})
+}
+
+func TestOnlyALackOfOutputsMakesAVoucherWait(t *testing.T) {
+	const count = 3 * maxClaims
+	truth, table := tell(slices.Repeat([]string{"a"}, count)...), newTable(1)
+	for i := range maxClaims {
+		table.claim(truth.upTo(i+1), 1, 2)
+	}
+	if table.MakeRoom(table.slots[0]) {
+		t.Fatal("there is room for any number of claims without outputs")
+	}
+	table.send(truth.outputs)
+	for i := maxClaims; i < count; i++ {
+		if !table.MakeRoom(table.slots[0]) || !table.MakeRoom(table.slots[1]) {
+			t.Fatalf("claim %d has to wait for a third voucher", i+1)
+		}
+		table.claim(truth.upTo(i+1), 1, 2)
+	}
+	if table.claim(truth.upTo(count), 3); len(table.released) != count {
+		t.Errorf("%d outputs were released", len(table.released))
+	}
 }

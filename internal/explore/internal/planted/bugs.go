@@ -160,7 +160,7 @@ var pacing = []bug{
 	plant("lets a leader buy allowance with large blocks", "TestALargeBlockBuysNoLastingAllowance", value("(m.now-p.idleSince)/2", "0")),
 	plant("allows nothing for distance", "TestLiarsCannotRaiseTheAllowance", value("allowedRoundTrips*«roundTrip»", "0")),
 	plant("lets a follower lengthen every span", "TestAFollowersDistanceLengthensNoSpan", value("m.allowanceFor(«m.pace.spanTrip»)", "m.pace.roundTrip")),
-	plant("lets distance lengthen a span four times", "TestAFollowersDistanceLengthensNoSpan", value("p.quickestTrip/«spanAllowances»", "1")),
+	plant("lets distance lengthen a span four times", "TestAFollowersDistanceLengthensNoSpan", value("p.quickestTrip/spanAllowances", "p.quickestTrip")),
 	plant("bears a view in which it cannot vote", "TestAMemberThatCannotVoteInAViewObjects", condition("m.view.held.Size <= m.stored.Spent", "false")),
 	plant("strikes every leader in the end", "TestALeaderThatTookLongToBeLateDoesNotWidenTheAllowance", condition("m.hasServed(calmTimeouts)", "false")),
 	plant("lets a late leader stay for good", "TestALeaderThatWasLateGetsOnlyItsShareOfTheTime", statement("m.closeTurn()", "")),
