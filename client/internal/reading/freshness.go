@@ -16,7 +16,8 @@ const reasonStale = "stale"
 // checkFreshness runs three times in each StaleAfter, with the lock held. It decides whether the feed is stale.
 func (f *Feed) checkFreshness(now time.Time) {
 	staleAfter := f.hub.StaleAfter
-	if f.behind.IsZero() && now.Sub(f.swapped) > busyLagAllowed {
+	// A source that has only just been chosen does not trail either.
+	if f.source != nil && f.source.keptUp && f.behind.IsZero() && now.Sub(f.swapped) > busyLagAllowed {
 		f.lagAllowed = minLagAllowed
 	}
 	if !f.behind.IsZero() {

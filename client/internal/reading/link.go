@@ -120,6 +120,7 @@ func (f *Feed) attend(ctx context.Context, slot int) {
 			f.troubles[slot] = brokers.Brief(err)
 			wasSource := f.source == l
 			if f.drop(l); wasSource {
+				f.lateness = max(f.lateness, f.lagAllowed)
 				f.nominate(slot)
 			}
 		}
