@@ -11,8 +11,9 @@ import (
 
 const (
 	// maxClockLead is how far ahead of this broker's clock a block may be before it is waited out.
+	// One that is as far behind costs the leader its office, since feeds with an interval wait for the ledger's time.
 	maxClockLead = 5 * time.Second
-	// maxBlockAge is how old a block may be when it reaches a broker that keeps up.
+	// maxBlockAge is how old a block may be when it reaches a broker that keeps up, under semantics without views.
 	maxBlockAge = 30 * time.Second
 	// One sync covers at most this many blocks and bytes.
 	blocksPerSync = 32
@@ -130,14 +131,13 @@ func (o *ordering) vet(block ledger.Block, flaw error, term uint64) bool {
 	switch {
 	case flaw != nil:
 		o.blame(author, fmt.Sprintf("block %d: %v", block.RaftIndex, flaw))
-	// A view has one leader in all its terms, so an earlier term excuses nothing there.
-	case lead < -maxBlockAge && (o.roster.HasViews() || term == o.sequencer.Term()) && o.keepsUp():
-		// A slow machine could explain it, so it is a complaint only where members cannot change their own leader.
-		if o.roster.HasViews() {
+	case o.roster.HasViews():
+		// A slow machine could explain it, so it is no complaint where members can change their own leader.
+		if lead < -maxClockLead && o.keepsUp() {
 			o.object(agreement.Slow)
-		} else {
-			o.blame(author, fmt.Sprintf("block %d is dated %v ago", block.RaftIndex, -lead.Round(time.Second)))
 		}
+	case lead < -maxBlockAge && term == o.sequencer.Term() && o.keepsUp():
+		o.blame(author, fmt.Sprintf("block %d is dated %v ago", block.RaftIndex, -lead.Round(time.Second)))
 	}
 	if lead > maxClockLead {
 		// The epoch's watcher has the block looked at again on every tick.

@@ -112,3 +112,29 @@ func TestInVainALeaderStarvesItsFollowersInTurn(t *testing.T) {
 		}
 	})
 }
+
+// The leader orders promptly but stops the ledger's time, so no span of a feed with an interval ends.
+func TestInVainALeaderSilencesAFeedWithAnInterval(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		a := newArena(t)
+		a.StopRefresher()
+		liar, c := a.Leader(), a.Client(a.PublisherKey)
+		feed, err := c.Subscribe(t.Context(), client.Query{Service: "maps", Interval: 100 * time.Millisecond})
+		a.check(err)
+		began := time.Now()
+		a.Compromise(liar, fault.Func(func(intruder fault.Intruder, _ *fault.Message) { intruder.SkewClock(-time.Since(began) - time.Second) }))
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		go func() {
+			for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+				_, _ = c.Publish(ctx, alert(1))
+			}
+		}()
+		_, err = feed.Next(ctx)
+		a.check(err)
+		if views, silence := a.report(), time.Since(began); views == 0 || silence > 5*time.Second {
+			t.Errorf("the feed was silent for %v, with %d changes of leader", silence, views)
+		}
+	})
+}
