@@ -2,6 +2,7 @@ package consensus
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tocsin/tocsin/api/peerapi"
@@ -78,10 +79,16 @@ func (o *ordering) advance(yield ledger.Yield, applied uint64, behind bool) {
 	o.step(func(rules *agreement.Member) {
 		rules.Worked(yield.Blocks, behind)
 		for _, end := range yield.Ends {
+			// Only a certificate excuses an old block. If trailing did, a leader could keep each follower behind in turn.
+			// A slow machine could explain it, so it is no complaint.
+			if slices.Contains(o.backdated, end.RaftIndex) && end.Size > rules.Known().Size {
+				rules.Object(agreement.Slow)
+			}
 			rules.Held(end.Tree, end.View)
 			o.held, o.unsettled = end.Size, append(o.unsettled, end)
 		}
 		o.applied.Store(applied)
+		o.backdated = nil
 		// Entries that left no record settle with the records before them.
 		if n := len(o.unsettled); n > 0 {
 			o.unsettled[n-1].RaftIndex = applied
@@ -132,9 +139,8 @@ func (o *ordering) vet(block ledger.Block, flaw error, term uint64) bool {
 	case flaw != nil:
 		o.blame(author, fmt.Sprintf("block %d: %v", block.RaftIndex, flaw))
 	case o.roster.HasViews():
-		// A slow machine could explain it, so it is no complaint where members can change their own leader.
-		if lead < -maxClockLead && o.keepsUp() {
-			o.object(agreement.Slow)
+		if lead < -maxClockLead {
+			o.backdated = append(o.backdated, block.RaftIndex)
 		}
 	case lead < -maxBlockAge && term == o.sequencer.Term() && o.keepsUp():
 		o.blame(author, fmt.Sprintf("block %d is dated %v ago", block.RaftIndex, -lead.Round(time.Second)))

@@ -133,8 +133,8 @@ func TestInVainALeaderSilencesAFeedWithAnInterval(t *testing.T) {
 		}()
 		_, err = feed.Next(ctx)
 		a.check(err)
-		if views, silence := a.report(), time.Since(began); views == 0 || silence > 5*time.Second {
-			t.Errorf("the feed was silent for %v, with %d changes of leader", silence, views)
+		if silence := time.Since(began); a.Leader() == liar || silence > 5*time.Second {
+			t.Errorf("the feed was silent for %v, and slot %d leads", silence, a.Leader())
 		}
 	})
 }
