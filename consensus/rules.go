@@ -21,10 +21,6 @@ func (e *epoch) step(event func(*agreement.Member)) {
 	}
 }
 
-func (e *epoch) object(cause agreement.Cause) {
-	e.step(func(rules *agreement.Member) { rules.Object(cause) })
-}
-
 // react needs mu. Peers are told only after mu is released, so readers see a lock before any peer can count its commit.
 func (e *epoch) react() {
 	r, rules, o := e.r, e.rules, e.ordering.Load()
