@@ -1,21 +1,13 @@
 package consensus
 
 import (
-	"fmt"
-	"slices"
 	"time"
 
-	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/consensus/internal/ledger"
 	"github.com/tocsin/tocsin/internal/agreement"
 )
 
 const (
-	// maxClockLead is how far ahead of this broker's clock a block may be before it is waited out.
-	// One that is as far behind costs the leader its office, since feeds with an interval wait for the ledger's time.
-	maxClockLead = 5 * time.Second
-	// maxBlockAge is how old a block may be when it reaches a broker that keeps up, under semantics without views.
-	maxBlockAge = 30 * time.Second
 	// One sync covers at most this many blocks and bytes.
 	blocksPerSync = 32
 	bytesPerSync  = 4 << 20
@@ -79,16 +71,10 @@ func (o *ordering) advance(yield ledger.Yield, applied uint64, behind bool) {
 	o.step(func(rules *agreement.Member) {
 		rules.Worked(yield.Blocks, behind)
 		for _, end := range yield.Ends {
-			// Only a certificate excuses an old block. If trailing did, a leader could keep each follower behind in turn.
-			// A slow machine could explain it, so it is no complaint.
-			if slices.Contains(o.backdated, end.RaftIndex) && end.Size > rules.Known().Size {
-				rules.Object(agreement.Slow)
-			}
 			rules.Held(end.Tree, end.View)
 			o.held, o.unsettled = end.Size, append(o.unsettled, end)
 		}
 		o.applied.Store(applied)
-		o.backdated = nil
 		// Entries that left no record settle with the records before them.
 		if n := len(o.unsettled); n > 0 {
 			o.unsettled[n-1].RaftIndex = applied
@@ -129,38 +115,4 @@ func (o *ordering) readBlocks(applied, room uint64) (blocks []ledger.Block, err 
 		blocks, room = append(blocks, block), room-uint64(len(block.Requests))-1
 	}
 	return blocks, nil
-}
-
-// vet deals with the leader of a block that is flawed or misdated, and reports whether the block can be applied now.
-func (o *ordering) vet(block ledger.Block, flaw error, term uint64) bool {
-	author := subject{kind: peerapi.Complaint_KIND_BAD_BLOCK, accused: o.authorOf(term)}
-	lead := time.Unix(0, block.Time).Sub(o.r.config.Seams.Now())
-	switch {
-	case flaw != nil:
-		o.blame(author, fmt.Sprintf("block %d: %v", block.RaftIndex, flaw))
-	case o.roster.HasViews():
-		if lead < -maxClockLead {
-			o.backdated = append(o.backdated, block.RaftIndex)
-		}
-	case lead < -maxBlockAge && term == o.sequencer.Term() && o.keepsUp():
-		o.blame(author, fmt.Sprintf("block %d is dated %v ago", block.RaftIndex, -lead.Round(time.Second)))
-	}
-	if lead > maxClockLead {
-		// The epoch's watcher has the block looked at again on every tick.
-		author.stuck = lead > 2*maxClockLead
-		o.blame(author, fmt.Sprintf("block %d is dated %v ahead", block.RaftIndex, lead.Round(time.Second)))
-	}
-	return lead <= maxClockLead
-}
-
-func (o *ordering) authorOf(term uint64) int {
-	if o.roster.HasViews() {
-		return o.roster.LeaderOf(o.start.View)
-	}
-	return o.sequencer.AuthorOf(term)
-}
-
-func (e *epoch) keepsUp() (keepsUp bool) {
-	e.step(func(rules *agreement.Member) { keepsUp = rules.KeepsUp() })
-	return keepsUp
 }

@@ -39,6 +39,8 @@ type epoch struct {
 	rules      *agreement.Member
 	alarm      *time.Timer
 	complaints map[subject]filed
+	// oldBlockAt holds, by slot, when a block of that leader was last too old.
+	oldBlockAt map[int]time.Time
 	// heard marks the slots that are known to have the roster.
 	heard []bool
 	// stepped, if anyone waits for it, is closed after the next step.
@@ -100,6 +102,7 @@ func (r *Replica) newEpoch() *epoch {
 	e := &epoch{
 		r: r, roster: agreement.RosterOf(r.roster), slot: r.config.Slot, timeout: r.config.ElectionTimeout << r.roster.ElectionDoublings, started: time.Now(),
 		toSync: newSignal(), toTime: newSignal(), toSucceed: newSignal(), toTell: make([]signal, slots), heard: make([]bool, slots), complaints: map[subject]filed{},
+		oldBlockAt: map[int]time.Time{},
 	}
 	for slot := range e.toTell {
 		e.toTell[slot] = newSignal()

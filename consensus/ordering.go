@@ -34,8 +34,6 @@ type ordering struct {
 	applied, settled atomic.Uint64
 	// waste counts the bytes of the log that left no record, less an allowance. Only apply uses it.
 	waste int
-	// backdated holds the entries among those being applied that are dated too long ago. Only apply uses it.
-	backdated []uint64
 	// choked is set while the log holds too much of that to take more.
 	choked, proposing atomic.Bool
 

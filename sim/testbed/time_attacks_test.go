@@ -3,13 +3,14 @@ package testbed
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/tocsin/tocsin/api"
 	"github.com/tocsin/tocsin/api/peerapi"
 	"github.com/tocsin/tocsin/client"
+	"github.com/tocsin/tocsin/internal/agreement"
 	"github.com/tocsin/tocsin/sim/fault"
 )
 
@@ -30,55 +31,51 @@ func aTermAhead() fault.Behaviour {
 	})
 }
 
-// The leader stops the ledger's time. A feed of the last minute must still hold what was acknowledged a moment ago.
-func TestInVainALeaderStopsLedgerTimeBehindAnOldTerm(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		a := newArena(t)
-		a.StopRefresher()
-		liar, began := a.Leader(), time.Now()
-		// Once deposed it sets its clock right, or it would complain of honest leaders' blocks.
-		var deposed atomic.Bool
-		behaviours := []fault.Behaviour{fault.Func(func(intruder fault.Intruder, message *fault.Message) {
-			if update, ok := message.Body.(*peerapi.Update); ok && update.Wish > 0 {
-				deposed.Store(true)
-			}
-			if deposed.Load() {
-				intruder.SkewClock(0)
-				return
-			}
-			intruder.SkewClock(-time.Since(began))
+// stoppedClock dates each block at one moment.
+func stoppedClock(at time.Time) fault.Behaviour {
+	return fault.Func(func(intruder fault.Intruder, message *fault.Message) {
+		switch body := message.Body.(type) {
+		case *api.Request, *peerapi.Forwarded:
+			intruder.SkewClock(-time.Since(at))
 			intruder.Fired()
-		}), aTermAhead()}
-		fired, c := a.Compromise(liar, behaviours...), a.Client(a.PublisherKey)
-		const count = 12
-		for number := range count {
-			time.Sleep(10 * time.Second)
-			_, err := c.Publish(t.Context(), alert(number))
-			a.check(err)
-		}
-		recent, err := c.Subscribe(t.Context(), client.Query{Service: "maps", From: client.Ago(time.Minute), MaxStale: time.Millisecond})
-		a.check(err)
-		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-		defer cancel()
-		got := 0
-		for _, err = recent.Next(ctx); err == nil; _, err = recent.Next(ctx) {
-			got++
-		}
-		stale := ctx.Err() == nil
-		all, err := c.Subscribe(t.Context(), client.Query{Service: "maps", From: client.AtOffset(count)})
-		a.check(err)
-		last, err := all.Next(t.Context())
-		a.check(err)
-		a.report(liar)
-		t.Logf("the last alert is dated %v early; the last minute's feed has %d alerts; it went stale: %v", began.Add(count*10*time.Second).Sub(last.Time), got, stale)
-		if !fired() {
-			t.Error("the attack did not take place")
-		}
-		if got < 3 && !stale {
-			t.Errorf("a fresh feed of the last minute has %d alerts, and 3 were acknowledged in the last 30 s", got)
+		case *peerapi.AppendRequest:
+			// Otherwise it would complain of honest leaders' blocks.
+			if !message.Outgoing {
+				intruder.SkewClock(0)
+			}
+		case *peerapi.Update:
+			// Its own view must last until the block is certified, so it neither backs the objections nor acts on them.
+			if agreement.RosterOf(intruder.Roster()).LeaderOf(body.View) == intruder.Slot() {
+				body.Wish, body.Objection, body.Backing = 0, 0, 0
+			}
 		}
 	})
+}
+
+// Alerts are a round of leaders apart, so a liar that cuts the honest turns short is in office for each.
+func TestInVainALeaderBackdatesRareAlerts(t *testing.T) {
+	t.Parallel()
+	for name, also := range map[string]fault.Behaviour{"turn after turn": fault.Builtin()["object-always"](), "behind an old term": aTermAhead()} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				a := newArena(t)
+				a.StopRefresher()
+				liar, c := a.Leader(), a.Client(a.PublisherKey)
+				fired := a.Compromise(liar, stoppedClock(time.Now()), also)
+				for number := range 6 {
+					time.Sleep(7 * time.Second)
+					sent := time.Now()
+					result, err := c.Publish(t.Context(), alert(number))
+					if a.check(err); result.Time.Before(sent) || time.Since(sent) > time.Second {
+						t.Errorf("alert %d is dated %v early, and took %v", number, sent.Sub(result.Time), time.Since(sent))
+					}
+				}
+				if a.report(liar); !fired() {
+					t.Error("the attack did not take place")
+				}
+			})
+		})
+	}
 }
 
 // The leader starves one follower after another for less than a timeout, and neither commits nor vouches, so readers need all three.
