@@ -108,7 +108,8 @@ func (a *arena) fill(ctx context.Context, broker api.BrokerClient, key *signing.
 		return
 	}
 	go func() {
-		for _, err := pipeline.Recv(); err == nil; _, err = pipeline.Recv() {
+		for err := error(nil); err == nil; {
+			_, err = pipeline.Recv()
 		}
 	}()
 	stream := signing.NewStreamID(time.Now())
