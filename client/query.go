@@ -31,6 +31,7 @@ type Query struct {
 	// last gave it, and From counts only when the name is new.
 	Name string
 	// IdleExpiry deletes a durable subscription that has not been used for so long. Zero is the cluster's default.
+	// With less than 30 s, a faulty leader can make it expire under its reader.
 	IdleExpiry time.Duration
 	// MaxStale ends the subscription with [ErrUnavailable] when the feed has been stale for so long. Zero never does.
 	MaxStale time.Duration
