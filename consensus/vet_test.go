@@ -6,7 +6,7 @@ import (
 )
 
 func TestTwoSlowClocksDoNotHaltTheCluster(t *testing.T) {
-	virtually(t, shape{}, func(t *testing.T, c *testCluster) {
+	virtually(t, shape{}, func(_ *testing.T, c *testCluster) {
 		c.members[1].skew.Store(int64(-time.Minute))
 		c.members[3].skew.Store(int64(-time.Minute))
 		for range 3 {

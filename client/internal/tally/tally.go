@@ -318,7 +318,8 @@ func (t *Tally) judge(v *Voucher) string {
 		case claim.Count < t.first:
 		case claim.Digest != t.link(claim.Count).digest:
 			v.wrong, v.Disputes, v.claims = true, true, nil
-			if firstOfAttachment(v, claim.Count) && !v.sentNotification {
+			// Either side may be an End that depends on the moment of attaching.
+			if t.link(claim.Count).end || firstOfAttachment(v, claim.Count) && !v.sentNotification {
 				return ""
 			}
 			return fmt.Sprintf("its outputs up to number %d are not those that a quorum vouches for", claim.Count)

@@ -204,6 +204,20 @@ func TestEndOnAttachingIsNoLie(t *testing.T) {
 	table.expect(t, "abc")
 }
 
+// Retention passes the cursor while the source is swapped, so the same brokers vouch first for an output and then for a gap.
+func TestEndOnAttachingAgainMakesNoEarlierVouchALie(t *testing.T) {
+	table, gap := newTable(1), tell("a", ".")
+	table.send(truth.outputs[:1])
+	table.claim(truth.upTo(1), 2, 3, 4)
+	table.claim(truth.upTo(2), 2, 3, 4)
+	for slot := 1; slot <= 4; slot++ {
+		table.reattach(slot, slot == 2)
+	}
+	table.send(gap.outputs[1:])
+	table.claim(gap.upTo(2), 2, 3, 4)
+	table.expect(t, "a.")
+}
+
 func TestMemoryDoesNotGrowWithTheStream(t *testing.T) {
 	table, long := newTable(1), tell(slices.Repeat([]string{"x"}, 5*history)...)
 	for i := range long.outputs {
