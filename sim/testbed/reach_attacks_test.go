@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tocsin/tocsin/api"
@@ -56,7 +57,7 @@ func (m *muter) intercept(intruder fault.Intruder, message *fault.Message) {
 		// With blocks of its own under way, its broker would wait before it answers the next leader.
 		message.Drop = !message.Outgoing
 	case *peerapi.AppendRequest:
-		if n := len(body.Entries); message.Outgoing && body.View == 1 && n > 0 && !bytes.Equal(body.Entries[n-1].Block, m.block) && string(body.Entries[n-1].Block) != badBlock {
+		if n := len(body.Entries); message.Outgoing && body.View == 1 && n > 0 && !bytes.Equal(body.Entries[n-1].Block, m.block) && !bytes.HasPrefix(body.Entries[n-1].Block, []byte(badBlock)) {
 			m.header.CompareAndSwap(nil, body)
 			message.Drop = true
 		}
@@ -104,11 +105,14 @@ func (m *muter) takeTurn(late, stall time.Duration) {
 	}
 }
 
-const badBlock = "\xff"
+// badBlock begins a block with a request that cannot be read.
+const badBlock = "\x12\x00"
 
+// badAppend dates its block rightly, or a member would not go on to the next.
 func badAppend(header *peerapi.AppendRequest) *peerapi.AppendRequest {
 	bad := proto.CloneOf(header)
-	bad.Entries = []*peerapi.LogEntry{{Term: bad.Term, Block: []byte(badBlock)}}
+	dated := protowire.AppendVarint(protowire.AppendTag([]byte(badBlock), 1, protowire.VarintType), uint64(time.Now().UnixNano()))
+	bad.Entries = []*peerapi.LogEntry{{Term: bad.Term, Block: dated}}
 	return bad
 }
 
