@@ -249,7 +249,11 @@ func (t *Tally) Settle() (verdict Verdict) {
 			waiting = append(waiting, v.claims[at].Heard)
 		}
 	}
-	verdict.Agreed, verdict.Position = len(t.vouchers) > 0 && len(positions) >= quorum, NthHighest(positions, quorum)
+	verdict.Agreed = len(t.vouchers) > 0 && len(positions) >= quorum
+	// The position must lie between honest ones: a liar's low one would be a cursor that retention has passed. Zero is none.
+	if NthHighest(positions, quorum) > 0 {
+		verdict.Position = NthHighest(positions, t.faults+1)
+	}
 	verdict.Ahead = ahead > t.faults
 	if len(waiting) > t.faults {
 		slices.SortFunc(waiting, time.Time.Compare)

@@ -164,16 +164,19 @@ func TestOmissionIsALieOnlyInAnOrderedFeed(t *testing.T) {
 	}
 }
 
-func TestPositionIsTheLowestOfAQuorum(t *testing.T) {
-	table := newTable(1)
-	for slot, position := range []uint64{1 << 40, 7, 5} {
-		if table.last.Agreed {
-			t.Fatalf("%d claims are taken for a quorum", slot)
+func TestPositionLiesBetweenHonestOnes(t *testing.T) {
+	// The liar's is first. A broker that has yet to find the start says 0.
+	for positions, want := range map[[3]uint64]uint64{{1 << 40, 7, 5}: 7, {1, 7, 5}: 5, {1, 7, 0}: 0} {
+		table := newTable(1)
+		for slot, position := range positions {
+			if table.last.Agreed || table.last.Position != 0 {
+				t.Fatalf("%d claims are taken for a quorum", slot)
+			}
+			table.claim(Claim{Chain: truth.chains[0], Position: position}, slot+1)
 		}
-		table.claim(Claim{Chain: truth.chains[0], Position: position}, slot+1)
-	}
-	if !table.last.Agreed || table.last.Position != 5 {
-		t.Errorf("got %+v", table.last)
+		if !table.last.Agreed || table.last.Position != want {
+			t.Errorf("%v gave %+v", positions, table.last)
+		}
 	}
 }
 
