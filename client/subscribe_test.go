@@ -155,6 +155,27 @@ func TestFeedIsNotQuietWhileOneOfItsQuorumKnowsMore(t *testing.T) {
 	})
 }
 
+// hideFloor makes the first quorum show no erasure for a moment: slot 1 lies, slot 2 stands for a member that lags, and slot 4 answers late.
+func hideFloor(cluster *testbed.Cluster) {
+	until := time.Now().Add(time.Second)
+	for _, slot := range []int{1, 2, 4} {
+		cluster.Compromise(slot, fault.Func(func(intruder fault.Intruder, message *fault.Message) {
+			reply, ok := message.Body.(*api.StatusReply)
+			head := new(api.Head)
+			if !ok || time.Now().After(until) || proto.Unmarshal(reply.Head.GetBody(), head) != nil {
+				return
+			}
+			if slot == 4 {
+				intruder.Sleep(time.Until(until))
+				return
+			}
+			head.Floor = 0
+			encoded, _ := proto.Marshal(head)
+			reply.Head = intruder.Roster().Attest(intruder.Key(intruder.Roster()), slot, signing.HeadStatement, encoded)
+		}))
+	}
+}
+
 func TestBeginningFollowsRetention(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
@@ -169,6 +190,7 @@ func TestBeginningFollowsRetention(t *testing.T) {
 				_, err := c.Publish(ctx, bulky)
 				status, _ := c.Status(ctx)
 				if err == nil && status != nil && !slices.ContainsFunc(status.Brokers, func(b client.BrokerStatus) bool { return b.Head.GetFloor() == 0 }) {
+					hideFloor(cluster)
 					return
 				}
 			}

@@ -107,3 +107,20 @@ func TestAfterADeferralOnlyTheOldestRequestIsSentAgain(t *testing.T) {
 		t.Errorf("%d requests were sent, and then %d", first, len(again))
 	}
 }
+
+// The broker that deferred may never be the first with a receipt, and must not be left with one request at a time for that.
+func TestLateReceiptsWidenTheWindowAgain(t *testing.T) {
+	s, _, _ := senderWithRequests(t, 8)
+	d, shares := sharesOfOnePipeline(1)
+	r := s.route(1)
+	r.share, shares[0].slot, s.answered = shares[0], 1, 1
+	s.deferred(r, s.inFlight[0], &api.Deferral{Reason: "busy"})
+	r.resume = time.Time{}
+	for range 3 {
+		s.handle(t.Context(), shareEvent{share: r.share, reply: &api.SubmitReply{Result: &api.SubmitReply_Receipt{Receipt: new(api.Receipt)}}})
+	}
+	s.dispatch()
+	if sent := len(d.take()); sent != 4 {
+		t.Errorf("after three receipts, %d requests were sent", sent)
+	}
+}
